@@ -1,0 +1,6 @@
+"""``python -m learnpool``."""
+
+from learnpool.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,178 @@
+"""The operations that a device supplies. Everything above them is written once."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar
+
+Array: TypeAlias = Any
+"""A NumPy or CuPy array."""
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+ROOT_OFFSET = 1e-3
+"""Keeps the slope of the root finite at zero. Codes are scaled to about [0, 1] before pooling."""
+
+VARIANCE_OFFSET = 1e-5
+"""Keeps a constant feature at zero when it is standardised."""
+
+
+@dataclass(frozen=True)
+class Codes:
+    """Some images of a code array, named by row so that kernels gather them without a copy.
+
+    A byte ``q`` stands for ``gain * q**2``, and a float ``u`` for ``gain * (u - floor)``.
+    """
+
+    data: Array  # (images, positions, channels), contiguous, uint8 or float32
+    rows: Array  # (batch,) int64
+    floor: Array  # (channels,) float32
+    gain: Array  # (channels,) float32
+
+    def require(self, name: str, array: Array, *, axis: int) -> None:
+        """Refuse an ``array`` (images or positions, regions, channels) that a kernel would overrun."""
+        length = len(self.rows) if axis == 0 else self.data.shape[1]
+        channels = self.data.shape[2]
+        shapes = (array.shape[0], array.shape[2], self.floor.size, self.gain.size)
+        if shapes != (length, channels, channels, channels):
+            raise ValueError(f"{name} of shape {array.shape} do not fit codes {self.data.shape}.")
+
+
+def spans(stop: int, size: int, start: int = 0) -> list[slice]:
+    """Cut ``range(start, stop)`` into slices of at most ``size``."""
+    size = max(1, size)
+    return [slice(first, min(first + size, stop)) for first in range(start, stop, size)]
+
+
+class Backend(ABC):
+    """One device. Arrays are contiguous float32 on that device unless stated."""
+
+    name: str
+    xp: Any
+    """The array module: NumPy or CuPy."""
+    block_bytes: int
+    """The size of the temporary arrays of one task at which this device runs best."""
+    n_threads: int = 1
+
+    @abstractmethod
+    def asarray(self, array: Array, dtype: Any = None) -> Array:
+        """Return a contiguous array on this device, copying only when it has to."""
+
+    @abstractmethod
+    def holds(self, array: Array) -> bool:
+        """Tell whether ``array`` is on this device."""
+
+    @abstractmethod
+    def device_memory(self) -> int:
+        """Return the free bytes of the device's own memory: none for a CPU."""
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Wait until queued work is done."""
+
+    @abstractmethod
+    def map(self, function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+        """Run independent tasks, and return their results in order."""
+
+    @abstractmethod
+    def matmul(self, a: Array, b: Array) -> Array:
+        """Return ``a @ b``, using the whole device. Either may be transposed or stacked."""
+
+    @abstractmethod
+    def normalised_patches(
+        self, images: Array, size: int, stride: int, regulariser: float, centre: Array
+    ) -> Array:
+        """Return ``(x - mean(x)) / sqrt(var(x) + regulariser) - centre`` for every patch ``x``.
+
+        From (n, height, width, bands) to (n, rows, cols, size * size * bands). The variance is
+        the unbiased one.
+        """
+
+    @abstractmethod
+    def prepool(self, codes: Array, first_row: int, n_rows: int, out: Array) -> None:
+        """Add codes (n, rows, cols, channels) to the bins ``out`` (n, R, C, channels).
+
+        The codes are the rows from ``first_row`` of a map of ``n_rows``. Bins divide the map
+        evenly, and a position on the edge of two is shared by area.
+        """
+
+    @abstractmethod
+    def prepool_triangle(
+        self,
+        products: Array,
+        patches: Array,
+        atom_norms: Array,
+        first_row: int,
+        n_rows: int,
+        out: Array,
+    ) -> None:
+        """``prepool`` the codes ``max(0, mean(z) - z)``, with ``z`` the distances to the atoms.
+
+        ``products`` are those of ``patches`` with the atoms, and ``atom_norms`` are squared.
+        """
+
+    @abstractmethod
+    def sum_by_label(self, rows: Array, labels: Array, weights: Array, n_labels: int) -> Array:
+        """Return (n_labels, length): the weighted sum of the ``rows`` that have each label."""
+
+    @abstractmethod
+    def round_codes(self, maps: Array, floor: Array, gain: Array) -> Array:
+        """Return the bytes nearest to ``sqrt(gain * (maps - floor))``. Channels are last."""
+
+    @abstractmethod
+    def region_sums(self, codes: Codes, weights: Array) -> Array:
+        """Return ``a[i, l, k] = sum over j of weights[j, l, k] * u[i, j, k]``."""
+
+    @abstractmethod
+    def region_sums_gradient(self, codes: Codes, upstream: Array) -> Array:
+        """Return the gradient for the weights of ``region_sums``, given that for its result."""
+
+    @abstractmethod
+    def region_maxima(self, codes: Codes, weights: Array) -> tuple[Array, Array]:
+        """Return ``max over j of weights[j, l, k] * u[i, j, k]``, and the winning ``j`` as int32.
+
+        Positions of zero weight take no part. A region without any other gives zero.
+        """
+
+    @abstractmethod
+    def region_maxima_gradient(self, codes: Codes, winners: Array, upstream: Array) -> Array:
+        """Return the gradient for the weights of ``region_maxima``, given that for its result."""
+
+    @abstractmethod
+    def standardise(
+        self, pooled: Array, root: int, mean: Array, scale: Array, measure: bool
+    ) -> Array:
+        """Return ``(r - mean) * scale`` for ``pooled`` (n, features).
+
+        ``r = sign(a) ((|a| + e)^(1/root) - e^(1/root))``, where ``root`` is 1, 2 or 4 and ``e`` is
+        ``ROOT_OFFSET``. With ``measure``, ``mean`` and ``scale`` are first overwritten with the
+        mean and inverse standard deviation of this batch.
+        """
+
+    @abstractmethod
+    def standardise_gradient(
+        self,
+        pooled: Array,
+        features: Array,
+        upstream: Array,
+        root: int,
+        scale: Array,
+        measure: bool,
+    ) -> Array:
+        """Return the gradient for ``pooled``, given that for the ``features`` made from it."""
+
+    @abstractmethod
+    def momentum_step(
+        self,
+        value: Array,
+        velocity: Array,
+        direction: Array,
+        momentum: float,
+        rates: Array,
+        bounds: tuple[float, float],
+    ) -> None:
+        """Average ``direction`` into ``velocity``, step ``value`` against it and clip, in place.
+
+        The three have shape (outer, groups, inner), and ``rates`` has one entry a group.
+        """

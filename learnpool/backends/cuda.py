@@ -1,0 +1,250 @@
+"""The GPU back end: CuPy, and the kernels of ``kernels.cu``."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+import numpy as np
+
+from learnpool.backends.base import (
+    ROOT_OFFSET,
+    VARIANCE_OFFSET,
+    Array,
+    Backend,
+    Codes,
+    Result,
+    Task,
+    spans,
+)
+from learnpool.errors import GpuUnavailableError
+
+COMPILE_OPTIONS = ("--std=c++17",)
+_THREADS_PER_BLOCK = 128
+_LANES = 32
+_REGION_TILE = 4
+
+
+def kernel_source() -> str:
+    """Return the kernels' source, with the constants that it shares with Python."""
+    constants = (
+        f"#define LANES {_LANES}\n#define REGION_TILE {_REGION_TILE}\n"
+        f"#define ROOT_OFFSET {ROOT_OFFSET}f\n#define VARIANCE_OFFSET {VARIANCE_OFFSET}f\n"
+    )
+    return constants + files("learnpool.backends").joinpath("kernels.cu").read_text("utf-8")
+
+
+def import_cupy() -> Any:
+    """Return CuPy, or say how to get it."""
+    try:
+        import cupy
+    except ImportError as error:
+        raise GpuUnavailableError(
+            "A GPU needs CuPy. Install learnpool with the extra for your CUDA version, as in "
+            f'pip install ".[cuda12]" or ".[cuda13]". Importing it failed: {_first_line(error)}'
+        ) from error
+    return cupy
+
+
+def _first_line(error: Exception) -> str:
+    return next((line for line in str(error).splitlines() if line.strip("= ")), repr(error))
+
+
+@cache
+def _module() -> Any:
+    return import_cupy().RawModule(code=kernel_source(), options=COMPILE_OPTIONS)
+
+
+@cache
+def usable_gpu() -> str:
+    """Return the current GPU's name, once the kernels compile for it and cuBLAS runs on it."""
+    cupy = import_cupy()
+    try:
+        name = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())["name"]
+        _module().compile()
+        square = cupy.ones((2, 2), np.float32)
+        cupy.matmul(square, square)
+    except Exception as error:  # The runtime, the driver and NVRTC share no class of error.
+        raise GpuUnavailableError(
+            f"CuPy is installed but cannot use a GPU: {_first_line(error)}"
+        ) from error
+    return str(name.decode())
+
+
+class CudaBackend(Backend):
+    """The current CUDA device. Nothing here waits for it, except ``synchronize``."""
+
+    name = "cuda"
+
+    def __init__(self) -> None:
+        usable_gpu()
+        self.xp = import_cupy()
+        self._device = self.xp.cuda.Device()
+        self.block_bytes = min(1 << 30, self._device.mem_info[1] // 32)
+        self._kernel = cache(_module().get_function)
+
+    def _launch(self, name: str, n_threads: int, *args: Any) -> None:
+        """CuPy passes bare pointers and bytes, so layout and widths are settled here."""
+        converted = []
+        for arg in (n_threads, *args):
+            if isinstance(arg, int | np.integer):
+                arg = np.int64(int(arg))
+            elif isinstance(arg, float):
+                arg = np.float32(arg)
+            elif not arg.flags.c_contiguous:
+                raise ValueError(f"The kernel {name} needs contiguous arrays.")
+            converted.append(arg)
+        n_blocks = -(-n_threads // _THREADS_PER_BLOCK)
+        self._kernel(name)((n_blocks,), (_THREADS_PER_BLOCK,), tuple(converted))
+
+    def _empty(self, *shape: int) -> Array:
+        return self.xp.empty(shape, np.float32)
+
+    def asarray(self, array: Array, dtype: Any = None) -> Array:
+        return self.xp.asarray(array, dtype=dtype, order="C")
+
+    def holds(self, array: Array) -> bool:
+        return isinstance(array, self.xp.ndarray) and array.device.id == self._device.id
+
+    def device_memory(self) -> int:
+        pool = self.xp.get_default_memory_pool()
+        free = self._device.mem_info[0] + pool.free_bytes()
+        return int(min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free)
+
+    def synchronize(self) -> None:
+        self._device.synchronize()
+
+    def map(self, function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+        return [function(task) for task in tasks]
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        if a.shape[:-2] == b.shape[:-2] == (1,):
+            # CuPy copies transposed stacks, but hands a transposed matrix to cuBLAS as it is.
+            return self.xp.matmul(a[0], b[0])[None]
+        return self.xp.matmul(a, b)
+
+    def normalised_patches(
+        self, images: Array, size: int, stride: int, regulariser: float, centre: Array
+    ) -> Array:
+        n, height, width, bands = images.shape
+        rows, cols = (height - size) // stride + 1, (width - size) // stride + 1
+        out = self._empty(n, rows, cols, size * size * bands)
+        means, gains = self._empty(2, n * rows * cols)
+        geometry = (images, height, width, bands, size, stride)
+        centre = centre.reshape(out.shape[3])
+        self._launch("patch_moments", means.size, *geometry, float(regulariser), means, gains)
+        self._launch("normalised_patches", out.size, *geometry, means, gains, centre, out)
+        return out
+
+    def _prepool(
+        self, name: str, inputs: tuple[Array, ...], first_row: int, n_rows: int, out: Array
+    ) -> None:
+        _, rows, n_cols, _ = inputs[0].shape
+        self._launch(name, out.size, *inputs, first_row, rows, n_rows, n_cols, *out.shape[1:], out)
+
+    def prepool(self, codes: Array, first_row: int, n_rows: int, out: Array) -> None:
+        self._prepool("prepool", (codes,), first_row, n_rows, out)
+
+    def prepool_triangle(
+        self,
+        products: Array,
+        patches: Array,
+        atom_norms: Array,
+        first_row: int,
+        n_rows: int,
+        out: Array,
+    ) -> None:
+        n_atoms = products.shape[3]
+        lanes = self._empty(products.size // n_atoms, _LANES)
+        self._launch("lane_squares", lanes.size, patches, patches.shape[3], lanes)
+        terms = (products, lanes.sum(axis=1), atom_norms)
+        self._launch("lane_distances", lanes.size, *terms, n_atoms, lanes)
+        self._prepool("prepool_triangle", (*terms, lanes.sum(axis=1)), first_row, n_rows, out)
+
+    def sum_by_label(self, rows: Array, labels: Array, weights: Array, n_labels: int) -> Array:
+        # A product with indicators repeats exactly, which atomic additions do not.
+        out = self.xp.zeros((n_labels, rows.shape[1]), np.float32)
+        every_label = self.xp.arange(n_labels)[:, None]
+        for block in spans(len(rows), self.block_bytes // (4 * n_labels)):
+            out += self.matmul((labels[block] == every_label) * weights[block], rows[block])
+        return out
+
+    def round_codes(self, maps: Array, floor: Array, gain: Array) -> Array:
+        out, n_channels = self.xp.empty(maps.shape, np.uint8), maps.shape[-1]
+        floor, gain = floor.reshape(n_channels), gain.reshape(n_channels)
+        self._launch("round_codes", out.size, maps, floor, gain, n_channels, out)
+        return out
+
+    def _pool(self, name: str, n_threads: int, codes: Codes, n_regions: int, *args: Any) -> None:
+        _, n_positions, n_channels = codes.data.shape
+        arrays = (codes.data, codes.data.dtype == np.uint8, codes.rows, codes.floor, codes.gain)
+        sizes = (len(codes.rows), n_positions, n_regions, n_channels)
+        self._launch(name, n_threads, *arrays, *sizes, *args)
+
+    def _contract(self, codes: Codes, factor: Array, keep_images: bool) -> Array:
+        _, n_regions, n_channels = factor.shape
+        n_kept = len(codes.rows) if keep_images else codes.data.shape[1]
+        out = self._empty(n_kept, n_regions, n_channels)
+        n_threads = -(-n_regions // _REGION_TILE) * n_kept * n_channels
+        self._pool("contract", n_threads, codes, n_regions, keep_images, factor, out)
+        return out
+
+    def region_sums(self, codes: Codes, weights: Array) -> Array:
+        codes.require("Weights", weights, axis=1)
+        return self._contract(codes, weights, keep_images=True)
+
+    def region_sums_gradient(self, codes: Codes, upstream: Array) -> Array:
+        codes.require("Gradients", upstream, axis=0)
+        return self._contract(codes, upstream, keep_images=False)
+
+    def region_maxima(self, codes: Codes, weights: Array) -> tuple[Array, Array]:
+        codes.require("Weights", weights, axis=1)
+        out = self._empty(len(codes.rows), *weights.shape[1:])
+        winners = self.xp.empty(out.shape, np.int32)
+        self._pool("maxima", out.size, codes, out.shape[1], weights, out, winners)
+        return out, winners
+
+    def region_maxima_gradient(self, codes: Codes, winners: Array, upstream: Array) -> Array:
+        codes.require("Gradients", upstream, axis=0)
+        out = self._empty(codes.data.shape[1], *upstream.shape[1:])
+        self._pool("maxima_gradient", out.size, codes, out.shape[1], winners, upstream, out)
+        return out
+
+    def standardise(
+        self, pooled: Array, root: int, mean: Array, scale: Array, measure: bool
+    ) -> Array:
+        n, width = pooled.shape
+        out, mean, scale = self._empty(n, width), mean.reshape(width), scale.reshape(width)
+        if measure:
+            self._launch("feature_moments", width, pooled, n, root, mean, scale)
+        self._launch("standardise", out.size, pooled, width, root, mean, scale, out)
+        return out
+
+    def standardise_gradient(
+        self,
+        pooled: Array,
+        features: Array,
+        upstream: Array,
+        root: int,
+        scale: Array,
+        measure: bool,
+    ) -> Array:
+        n, width = pooled.shape
+        out, through = self._empty(n, width), self.xp.zeros((2, width), np.float32)
+        if measure:
+            self._launch("moment_gradients", width, features, upstream, n, *through)
+        args = (pooled, features, upstream, width, root, scale, *through, out)
+        self._launch("standardise_gradient", out.size, *args)
+        return out
+
+    def momentum_step(
+        self,
+        value: Array,
+        velocity: Array,
+        direction: Array,
+        momentum: float,
+        rates: Array,
+        bounds: tuple[float, float],
+    ) -> None:
+        args = (value, velocity, direction, momentum, rates, *value.shape[1:], *bounds)
+        self._launch("momentum_step", value.size, *args)

@@ -1,0 +1,23 @@
+"""How every CPU kernel is compiled."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+
+# Reordering sums lets loops vectorise. The flags that assume away NaN and infinity stay off, so
+# that a diverged model remains detectable.
+_OPTIONS = {
+    "nogil": True,
+    "fastmath": {"reassoc", "contract", "arcp", "nsz"},
+    "error_model": "numpy",
+}
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a serial kernel that releases the GIL, cached on disk where a folder is writable."""
+    njit: Any = numba.njit
+    try:
+        return njit(cache=True, **_OPTIONS)(function)
+    except RuntimeError:
+        return njit(**_OPTIONS)(function)

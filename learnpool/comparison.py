@@ -1,0 +1,70 @@
+"""Comparing classifiers on the same codes, which are computed once."""
+
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sklearn.base import clone
+from sklearn.metrics import accuracy_score
+from sklearn.utils import check_consistent_length
+
+from learnpool.backends import to_numpy
+from learnpool.image_classifier import ImageClassifier, shared_scores
+from learnpool.progress import Monitor
+from learnpool.training import LearnedPoolingClassifier
+from learnpool.validation import check_images, check_same_shape, draw_seed
+
+
+@dataclass(frozen=True)
+class Result:
+    """A fitted model, its accuracy on the test images, and the seconds of each stage.
+
+    The stages "dictionary", "encoding" and "predicting" ran once for all of the results.
+    """
+
+    model: ImageClassifier
+    accuracy: float
+    seconds: dict[str, float]
+
+
+def compare_classifiers(
+    model: ImageClassifier,
+    classifiers: Mapping[str, LearnedPoolingClassifier],
+    train: tuple[Any, Any],
+    test: tuple[Any, Any],
+) -> dict[str, Result]:
+    """Fit a copy of ``model`` with each classifier on ``train = (X, y)``, and score it on ``test``.
+
+    The results are those of separate fits, but every image is encoded only once.
+    """
+    if not classifiers:
+        raise ValueError("classifiers must name at least one classifier.")
+    check_consistent_length(*test)
+    check_same_shape(check_images(test[0]), check_images(train[0]).shape[1:], model, "images")
+    seed = (
+        model.random_state if isinstance(model.random_state, int) else draw_seed(model.random_state)
+    )
+    models = {
+        name: clone(model).set_params(classifier=classifier, random_state=seed)
+        for name, classifier in classifiers.items()
+    }
+    first, *others = models.values()
+    seconds = {}
+    with first.encode(*train, also_for=others) as encoded:
+        shared, quiet = encoded.monitor.seconds, Monitor(encoded.backend, verbose=0)
+        for name, candidate in models.items():
+            # The first classifier shows each of its stages, and the others one bar each.
+            monitor = encoded.monitor if candidate is first else quiet
+            seconds[name] = monitor.seconds = dict(shared)
+            with nullcontext() if candidate is first else encoded.monitor.bar(name):
+                candidate.fit_encoded(replace(encoded, monitor=monitor))
+    scores, predicting = shared_scores(list(models.values()), test[0])
+    return {
+        name: Result(
+            fitted,
+            float(accuracy_score(to_numpy(test[1]), fitted.classes_[score.argmax(axis=1)])),
+            seconds[name] | predicting,
+        )
+        for (name, fitted), score in zip(models.items(), scores, strict=True)
+    }

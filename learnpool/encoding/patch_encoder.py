@@ -1,0 +1,258 @@
+"""The estimator that turns images into maps of pre-pooled codes."""
+
+import math
+from collections.abc import Callable
+from itertools import product
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from learnpool.backends import Array, Backend, open_backend, spans, to_numpy
+from learnpool.encoding.dictionaries import DICTIONARIES, Dictionary
+from learnpool.encoding.encodings import ENCODINGS, Encoding
+from learnpool.encoding.pixels import PixelScale
+from learnpool.encoding.whitening import CONTRAST_REGULARISER, sample_patches, whiten
+from learnpool.progress import Monitor
+from learnpool.validation import (
+    check_count,
+    check_images,
+    check_number,
+    check_same_shape,
+    choose_part,
+    draw_seed,
+)
+
+# Whitening takes time in the cube of a patch's length, and memory in its square.
+_LONGEST_PATCH = 8192
+_SAMPLE_BYTES = 200_000_000
+# BLAS repacks the atoms for every product, which only this many patches repay.
+_FEWEST_PATCHES = 768
+
+
+class PatchEncoder(TransformerMixin, BaseEstimator):
+    """Encode every patch of an image against a learned dictionary (Coates and Ng).
+
+    Patches are contrast-normalised, whitened and encoded, and their codes are summed over small
+    windows. Images (n, height, width[, bands]) become float32 maps (n, rows, cols, channels).
+
+    Parameters
+    ----------
+    n_components : int
+        The number of atoms.
+    patch_size, stride : int
+        The side of a patch, and the step between patches, in pixels.
+    dictionary : str or Dictionary
+        How atoms are learned: "kmeans".
+    encoding : str or Encoding
+        How a patch is encoded: "triangle".
+    prepool : int
+        The side of the windows that codes are summed over. Where it does not divide the map, the
+        windows shrink evenly and share the positions on their edges.
+    grid_shape : int or (int, int), optional
+        The rows and columns of the maps, in place of ``prepool``.
+    n_patches : int
+        The most patches to learn from.
+    whitening_regulariser : float
+        Added to the eigenvalues in ZCA whitening.
+    device : {"auto", "cpu", "cuda"}
+    n_jobs : int, optional
+        CPU threads. By default every core, or a worker's share of them.
+    random_state : int or RandomState, optional
+    verbose : int
+
+    Attributes
+    ----------
+    components_ : ndarray (n_components, patch_size * patch_size * bands)
+        The atoms, in whitened space.
+    mean_, whitening_ : ndarray (length,) and (length, length)
+        The mean patch and the ZCA matrix.
+    pixel_scale_ : PixelScale
+        The range of the training pixels.
+    image_shape_, map_shape_ : tuple
+        (height, width, bands) and (rows, cols, channels).
+    """
+
+    def __init__(
+        self,
+        n_components: int = 200,
+        *,
+        patch_size: int = 6,
+        stride: int = 1,
+        dictionary: str | Dictionary = "kmeans",
+        encoding: str | Encoding = "triangle",
+        prepool: int = 3,
+        grid_shape: int | tuple[int, int] | None = None,
+        n_patches: int = 400_000,
+        whitening_regulariser: float = 0.1,
+        device: str = "auto",
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.patch_size = patch_size
+        self.stride = stride
+        self.dictionary = dictionary
+        self.encoding = encoding
+        self.prepool = prepool
+        self.grid_shape = grid_shape
+        self.n_patches = n_patches
+        self.whitening_regulariser = whitening_regulariser
+        self.device = device
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn the pixel scale, the whitening and the atoms. ``y`` is ignored."""
+        images = check_images(X)
+        with (
+            open_backend(self.device, self.n_jobs) as backend,
+            Monitor(backend, self.verbose).stage("dictionary"),
+        ):
+            return self.fit_images(backend, images, np.arange(len(images)))
+
+    def fit_images(self, backend: Backend, images: Array, chosen: Array) -> Self:
+        """Fit on the checked ``images[chosen]``, without copying them."""
+        map_shape = self.map_shape(images.shape[1:])
+        dictionary = choose_part("dictionary", self.dictionary, Dictionary, DICTIONARIES)
+        rng = np.random.default_rng(draw_seed(self.random_state))
+        n_patches = min(self.n_patches, _SAMPLE_BYTES // (4 * self.patch_size**2 * images.shape[3]))
+        scale = PixelScale.learn(images, chosen)
+        patches = sample_patches(
+            backend, images, chosen, scale, int(self.patch_size), n_patches, rng
+        )
+        mean, zca = whiten(backend, patches, self.whitening_regulariser)
+        self.components_ = to_numpy(dictionary.learn(backend, patches, self.n_components, rng))
+        self.mean_, self.whitening_, self.pixel_scale_ = to_numpy(mean), to_numpy(zca), scale
+        self.image_shape_, self.map_shape_ = tuple(images.shape[1:]), map_shape
+        self.n_features_in_ = images.shape[1]
+        return self
+
+    def transform(self, X: Any) -> Array:
+        """Return the maps (n, rows, cols, channels). They stay on the GPU if ``X`` is there."""
+        images = self.check_input(X)
+        with open_backend(self.device, self.n_jobs) as backend:
+            encode, block_size = self.block_encoder(backend)
+            stay = backend.holds(images)
+            maps = (backend.xp if stay else np).empty((len(images), *self.map_shape_), np.float32)
+            with Monitor(backend, self.verbose).stage("encoding", len(images)) as advance:
+
+                def fill(block: slice) -> None:
+                    encoded = encode(images[block])
+                    maps[block] = encoded if stay else to_numpy(encoded)
+                    advance(len(encoded))
+
+                backend.map(fill, spans(len(images), block_size))
+        return maps
+
+    def map_shape(self, image_shape: tuple[int, ...]) -> tuple[int, int, int]:
+        """Check the parameters, and return the shape of the maps of such images."""
+        for name in ("n_components", "stride", "prepool", "n_patches"):
+            check_count(name, getattr(self, name))
+        check_count("patch_size", self.patch_size)
+        check_number("whitening_regulariser", self.whitening_regulariser)
+        if not self.whitening_regulariser:
+            raise ValueError("whitening_regulariser must be above 0: patches have no brightness.")
+        self._check_image_shape(*image_shape)
+        positions = self._positions(image_shape)
+        grid: Any = self.grid_shape
+        if grid is None:
+            grid = [-(-n // self.prepool) for n in positions]
+        grid = [grid, grid] if np.ndim(grid) == 0 else list(grid)
+        for side in grid:
+            check_count("Each side of grid_shape", side)
+        if len(grid) != 2 or grid[0] > positions[0] or grid[1] > positions[1]:
+            raise ValueError(
+                f"grid_shape must be (rows, cols) within the {positions} patch positions of these "
+                f"images, got {self.grid_shape!r}."
+            )
+        return (
+            int(grid[0]),
+            int(grid[1]),
+            int(self.n_components * self._encoding().channels_per_atom),
+        )
+
+    def _check_image_shape(self, height: int, width: int, bands: int) -> None:
+        size = self.patch_size
+        if height <= 4 < min(width, bands) and (
+            height in (1, 3) or height < size or width == bands
+        ):
+            raise ValueError(
+                f"Images of shape {(height, width, bands)} look channels-first. They must be "
+                "(n, height, width, channels): use numpy.moveaxis(X, 1, -1)."
+            )
+        if min(height, width) < size:
+            raise ValueError(
+                f"Images of {height}x{width} pixels are smaller than a patch: patch_size={size} "
+                f"needs at least {size}x{size}. If they are channels-first, use "
+                "numpy.moveaxis(X, 1, -1)."
+            )
+        if not 2 <= size * size * bands <= _LONGEST_PATCH:
+            raise ValueError(
+                f"A patch must hold 2 to {_LONGEST_PATCH} values, but patch_size={size} with "
+                f"{bands} bands gives {size * size * bands}. Bands are the last axis: for "
+                "channels-first images use numpy.moveaxis(X, 1, -1)."
+            )
+
+    def _positions(self, image_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple((side - self.patch_size) // self.stride + 1 for side in image_shape[:2])
+
+    def _encoding(self) -> Encoding:
+        return choose_part("encoding", self.encoding, Encoding, ENCODINGS)
+
+    def check_input(self, X: Any) -> Array:
+        """Return ``X`` as images, if they have the shape and the pixel scale that were fitted."""
+        check_is_fitted(self)
+        images = check_images(X)
+        check_same_shape(images, self.image_shape_, self, "images")
+        self.pixel_scale_.check(images)
+        return images
+
+    def check_state(self) -> None:
+        """Refuse fitted arrays that do not fit the parameters, before a kernel reads them."""
+        length = self.patch_size**2 * self.image_shape_[2]
+        shapes = (self.components_.shape, self.mean_.shape, self.whitening_.shape, self.map_shape_)
+        expected = ((self.n_components, length), (length,), (length, length))
+        if shapes != (*expected, self.map_shape(self.image_shape_)):
+            raise ValueError(
+                "PatchEncoder's parameters do not match its fitted arrays. Fit it again."
+            )
+
+    def block_encoder(self, backend: Backend) -> tuple[Callable[[Array], Array], int]:
+        """Return a thread-safe function from checked images to maps, and its best block size."""
+        self.check_state()
+        mean, zca, atoms = (
+            backend.asarray(array, np.float32)
+            for array in (self.mean_, self.whitening_, self.components_)
+        )
+        prepool = self._encoding().prepare(backend, atoms)
+        size, stride = int(self.patch_size), int(self.stride)
+        n_rows, n_cols = self._positions(self.image_shape_)
+        patch_bytes = 4 * (self.map_shape_[2] + 2 * len(mean))
+        n_patches = max(_FEWEST_PATCHES, backend.block_bytes // patch_bytes)
+
+        n_images = max(1, n_patches // (n_rows * n_cols))
+
+        def encode(images: Array) -> Array:
+            pixels = self.pixel_scale_.apply(images, backend)
+            maps = backend.xp.zeros((len(pixels), *self.map_shape_), np.float32)
+            for some, rows in product(spans(len(maps), n_images), spans(n_rows, n_patches // n_cols)):
+                lines = slice(rows.start * stride, (rows.stop - 1) * stride + size)
+                strip = backend.asarray(pixels[some, lines])
+                patches = backend.normalised_patches(strip, size, stride, CONTRAST_REGULARISER, mean)
+                white = patches.reshape(-1, len(mean)) @ zca
+                prepool(white.reshape(patches.shape), rows.start, n_rows, maps[some])
+            return maps
+
+        image_bytes = max(4 * math.prod(self.map_shape_), 8 * math.prod(self.image_shape_))
+        return encode, n_images * int(np.clip(backend.block_bytes // (n_images * image_bytes), 1, 16))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array = False
+        tags.input_tags.three_d_array = True
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags

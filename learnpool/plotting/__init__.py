@@ -1,0 +1,5 @@
+"""Pictures of fitted models."""
+
+from learnpool.plotting.pooling_maps import PoolingMapDisplay
+
+__all__ = ["PoolingMapDisplay"]

@@ -1,0 +1,70 @@
+"""Encoding images block by block into a store, so that their maps are never all in memory."""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from learnpool.backends import Array, Backend, spans
+from learnpool.encoding import PatchEncoder
+from learnpool.progress import Advance
+from learnpool.storage import CodeScale, CodeStore, Table
+from learnpool.storage.codes import CodeReader
+from learnpool.validation import check_maps
+
+Result = TypeVar("Result")
+
+_FOREIGN_BLOCK_BYTES = 1 << 25
+
+
+class MapStream:
+    """The maps that a fitted encoder, ours or any other transformer, makes of checked images."""
+
+    def __init__(self, backend: Backend, encoder: Any, images: Array) -> None:
+        self._backend, self._images = backend, images
+        self._threaded = type(encoder) is PatchEncoder
+        if self._threaded:
+            self._encode, self._block_size = encoder.block_encoder(backend)
+            self.map_shape = encoder.map_shape_
+        else:
+            self._encode = lambda block: backend.asarray(
+                check_maps(encoder.transform(block)), np.float32
+            )
+            self.map_shape = self._encode(images[:1]).shape[1:]
+            self._block_size = int(
+                np.clip(_FOREIGN_BLOCK_BYTES // (4 * math.prod(self.map_shape)), 1, 256)
+            )
+
+    def map(
+        self, function: Callable[[slice, Array], Result], order: Array, start: int = 0
+    ) -> list[Result]:
+        """Return ``function(block, maps)`` for blocks of the images ``order[start:]``."""
+
+        def run(block: slice) -> Result:
+            maps = self._encode(self._images[order[block]])
+            if maps.shape != (block.stop - block.start, *self.map_shape):
+                raise ValueError(
+                    f"The encoder must give one map of shape {self.map_shape} for each image, but "
+                    f"gave {maps.shape} for {block.stop - block.start}."
+                )
+            return function(block, maps)
+
+        blocks = spans(len(order), self._block_size, start)
+        return self._backend.map(run, blocks) if self._threaded else [run(b) for b in blocks]
+
+    def fill(self, table: Table, order: Array, n_train: int, advance: Advance) -> CodeStore:
+        """Store the codes of the images ``order``, on a scale learned from the first ``n_train``."""
+        n_sample = min(n_train, CodeScale.sample_size(self.map_shape))
+        sample = self._backend.xp.concatenate(self.map(lambda _, maps: maps, order[:n_sample]))
+        scale = CodeScale.learn(sample, rounded=table.dtype == np.uint8)
+        reader = CodeReader(self._backend, scale)
+
+        def write(block: slice, maps: Array) -> None:
+            table.write(block.start, reader.compact(maps))
+            advance(len(maps))
+
+        write(slice(0, n_sample), sample)
+        del sample
+        self.map(write, order, start=n_sample)
+        return CodeStore(table, scale, compact=True)

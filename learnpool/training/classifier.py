@@ -1,0 +1,365 @@
+"""The estimator that learns where to pool."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.validation import check_is_fitted
+
+from learnpool.backends import Array, Backend, Codes, open_backend, spans, to_numpy
+from learnpool.pooling.features import pooled_features
+from learnpool.pooling.functions import POOLING_FUNCTIONS, PoolingFunction
+from learnpool.pooling.layouts import make_regions, positions_first
+from learnpool.progress import Monitor
+from learnpool.storage import Budget, CodeScale, CodeStore, Needs
+from learnpool.storage.codes import store_of_maps
+from learnpool.training.data import TrainingSet, encode_labels, split
+from learnpool.training.final import fill_features, fit_final
+from learnpool.training.groups import Recipe, Trained, channel_groups, learn_regions
+from learnpool.training.losses import LOSSES
+from learnpool.training.needs import estimate_needs
+from learnpool.training.objective import Terms
+from learnpool.training.penalties import Penalty, RegionL2, Smoothness
+from learnpool.training.prediction import ScoringClassifier
+from learnpool.training.solvers import SOLVERS, Solver
+from learnpool.training.stages import Chain, Linear, Regions, Scaling
+from learnpool.validation import (
+    check_choice,
+    check_count,
+    check_maps,
+    check_number,
+    check_same_shape,
+    choose_part,
+    count_features,
+    draw_seed,
+)
+
+
+class LearnedPoolingClassifier(
+    ClassNamePrefixFeaturesOutMixin, ScoringClassifier, TransformerMixin, BaseEstimator
+):
+    """Learn pooling regions for each channel together with a classifier (Malinowski and Fritz).
+
+    Maps ``u`` (n, rows, cols, channels) are pooled as ``a[l, k] = rho_j(W[l, j, k] u[j, k])``, and
+    the standardised roots of ``a`` are scored linearly. Training minimises::
+
+        mean softmax loss + alpha/2 |coef|^2 + region_l2/2 |W|^2
+            + smoothness/2 (|dW/dx|^2 + |dW/dy|^2),    0 <= W <= 1
+
+    and then solves for the linear classifier to convergence, with the regions fixed.
+
+    Parameters
+    ----------
+    n_regions : int
+        Regions for each channel.
+    pooling : {"sum", "max"} or PoolingFunction
+    smoothness, region_l2 : float
+        The penalties above. The default solver keeps regions smooth without them.
+    penalties : sequence of Penalty
+        Further penalties on ``W``.
+    alpha : "auto" or float
+        "auto" follows the size of the data, and is tuned on the validation split at the end.
+    root : {1, 2, 4}
+        The degree of the root of the pooled features.
+    standardize : bool
+        Whether features are standardised while regions train. The final classifier's always are.
+    loss : {"softmax", "squared_hinge"}
+        The loss of the final classifier.
+    label_smoothing : float
+        The share of each softmax target that is spread over all classes.
+    class_weight : "balanced" or dict, optional
+    init_regions : str or array (regions, rows, cols[, channels])
+        Any layout of ``FixedPooling``, or another model's ``pooling_weights_``.
+    freeze_regions : bool
+        Keep ``init_regions``, and fit the final classifier alone.
+    channel_batch_size : int, optional
+        Train independent groups of at most this many channels, and join their regions.
+    n_channel_splits : int
+        Divide the channels into groups this many times. Each split adds ``n_regions`` regions.
+    solver : "sgd" or Solver
+    max_iter : "auto" or int
+        The most passes over the data while regions train.
+    early_stopping : bool
+        Keep the regions of the best pass on the validation split, a tenth of each class, and stop
+        after four passes without a better one. Fewer than about 300 images are not split.
+    device, n_jobs, random_state, verbose
+        As in ``PatchEncoder``.
+
+    Attributes
+    ----------
+    pooling_weights_ : ndarray (regions * n_channel_splits, rows, cols, channels)
+    pooling_ : PoolingFunction
+    code_scale_ : CodeScale
+        Brings each channel to about [0, 1] before pooling.
+    feature_mean_, feature_scale_ : ndarray (features,)
+        Standardise the roots, as ``(root - mean) * scale``.
+    coef_, intercept_ : ndarray (classes, features) and (classes,)
+    alpha_, temperature_ : float
+        The final penalty, and what the coefficients were divided by to calibrate probabilities.
+    loss_curve_, validation_loss_curve_ : ndarray (n_iter_,)
+        The mean loss of each pass, without penalties. The second is empty without early stopping.
+    n_iter_ : int
+    classes_ : ndarray (classes,)
+    """
+
+    def __init__(
+        self,
+        n_regions: int = 4,
+        *,
+        pooling: str | PoolingFunction = "sum",
+        smoothness: float = 0.0,
+        region_l2: float = 0.0,
+        penalties: Sequence[Penalty] = (),
+        alpha: float | str = "auto",
+        root: int = 4,
+        standardize: bool = True,
+        loss: str = "softmax",
+        label_smoothing: float = 0.1,
+        class_weight: str | dict[Any, float] | None = None,
+        init_regions: Any = "soft",
+        freeze_regions: bool = False,
+        channel_batch_size: int | None = None,
+        n_channel_splits: int = 1,
+        solver: str | Solver = "sgd",
+        max_iter: int | str = "auto",
+        early_stopping: bool = True,
+        device: str = "auto",
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self.n_regions = n_regions
+        self.pooling = pooling
+        self.smoothness = smoothness
+        self.region_l2 = region_l2
+        self.penalties = penalties
+        self.alpha = alpha
+        self.root = root
+        self.standardize = standardize
+        self.loss = loss
+        self.label_smoothing = label_smoothing
+        self.class_weight = class_weight
+        self.init_regions = init_regions
+        self.freeze_regions = freeze_regions
+        self.channel_batch_size = channel_batch_size
+        self.n_channel_splits = n_channel_splits
+        self.solver = solver
+        self.max_iter = max_iter
+        self.early_stopping = early_stopping
+        self.device = device
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Fit on maps (n, rows, cols[, channels]). Flat features (n, channels) are 1x1 maps."""
+        maps = check_maps(X)
+        classes, labels = encode_labels(y, len(maps))
+        seed = draw_seed(self.random_state)
+        order, n_train = split(labels, seed)
+        with open_backend(self.device, self.n_jobs) as backend:
+            budget = Budget(backend)
+            needs = self.plan(backend, maps.shape[1:], classes, labels)
+            sample = order[: min(n_train, CodeScale.sample_size(maps.shape[1:]))]
+            scale = CodeScale.learn(maps[sample], rounded=False)
+            with store_of_maps(backend, budget, maps, scale, needs) as store:
+                data = TrainingSet(store, order, labels[order], n_train)
+                return self.fit_codes(
+                    backend, budget, Monitor(backend, self.verbose), data, classes, seed
+                )
+
+    def plan(
+        self, backend: Backend, map_shape: tuple[int, ...], classes: Array, labels: Array
+    ) -> Needs:
+        """Check every parameter before work starts, and return the memory that ``fit_codes`` takes."""
+        for name in ("smoothness", "region_l2"):
+            check_number(name, getattr(self, name))
+        check_number("alpha", self.alpha, auto=True)
+        check_number("label_smoothing", self.label_smoothing, below=1)
+        check_choice("root", self.root, (1, 2, 4))
+        check_choice("loss", self.loss, LOSSES)
+        for name in ("standardize", "freeze_regions", "early_stopping"):
+            check_choice(name, getattr(self, name), (True, False))
+        if not isinstance(self.penalties, Sequence) or not all(
+            isinstance(p, Penalty) for p in self.penalties
+        ):
+            raise ValueError(
+                f"penalties must be a list of Penalty objects, got {self.penalties!r}."
+            )
+        if self.max_iter != "auto":
+            check_count("max_iter, unless 'auto',", self.max_iter)
+        check_count("n_channel_splits", self.n_channel_splits)
+        if self.channel_batch_size is not None:
+            check_count("channel_batch_size", self.channel_batch_size)
+        if self.n_channel_splits > 1 and (self.channel_batch_size is None or self.freeze_regions):
+            raise ValueError(
+                f"n_channel_splits={self.n_channel_splits} needs a channel_batch_size, and regions "
+                "that are not frozen."
+            )
+        self._solver().check()
+        self._class_weights(classes, labels)
+        n_regions = len(self._start(map_shape, seed=0)) * self.n_channel_splits
+        return estimate_needs(backend, len(labels), map_shape, n_regions, len(classes))
+
+    def fit_codes(
+        self,
+        backend: Backend,
+        budget: Budget,
+        monitor: Monitor,
+        data: TrainingSet,
+        classes: Array,
+        seed: int,
+    ) -> Self:
+        """Fit on codes that are already in a store."""
+        map_shape, n = data.store.map_shape, len(data.rows)
+        needs = self.plan(backend, map_shape, classes, data.labels)
+        weights = self._class_weights(classes, data.labels)
+        search = self.alpha == "auto"
+        if not search and (self.freeze_regions or not self.early_stopping):
+            data = data.without_validation()
+        with budget.work_space(needs.work):
+            trained = Trained(self._start(map_shape, seed), np.empty(0), np.empty(0))
+            if not self.freeze_regions:
+                trained = self._learn(
+                    backend, budget, monitor, data, trained.regions, weights, seed
+                )
+            regions = Regions(
+                backend, positions_first(backend, trained.regions), map_shape[:2], self._function()
+            )
+            width = len(trained.regions) * map_shape[2]
+            with budget.table((n, width), np.float32) as table:
+                with monitor.stage("pooling", n) as advance:
+                    mean, scale = fill_features(
+                        backend, data, regions, int(self.root), table, advance
+                    )
+                with monitor.stage("classifier"):
+                    loss = LOSSES[self.loss](backend, weights, self.label_smoothing)
+                    alpha = self._alpha(width, data.n_train)
+                    final = fit_final(backend, table, data, loss, weights, alpha, search, seed)
+        self.pooling_weights_, self.loss_curve_, self.validation_loss_curve_ = trained
+        self.coef_, self.intercept_, self.alpha_, self.temperature_ = final
+        self.feature_mean_, self.feature_scale_ = mean, scale
+        self.pooling_, self.code_scale_, self.classes_ = self._function(), data.store.scale, classes
+        self.n_iter_, self.n_features_in_ = len(trained.losses), count_features(map_shape)
+        return self
+
+    def _learn(
+        self,
+        backend: Backend,
+        budget: Budget,
+        monitor: Monitor,
+        data: TrainingSet,
+        start: Array,
+        class_weights: Array,
+        seed: int,
+    ) -> Trained:
+        if start.shape[1:3] == (1, 1):
+            warnings.warn(
+                "The maps are 1x1, so there is nowhere to learn to pool. Pass maps of shape (n, rows, "
+                "cols, channels), or encode with a smaller patch_size or prepool.",
+                stacklevel=4,
+            )
+        data = data if self.early_stopping else data.without_validation()
+        splits = channel_groups(
+            start.shape[3], self.channel_batch_size, self.n_channel_splits, seed
+        )
+        n_features, solver = len(start) * splits.shape[2], self._solver()
+        named = (Smoothness(self.smoothness), RegionL2(self.region_l2))
+        terms = Terms(
+            function=self._function(),
+            penalties=(*(penalty for penalty in named if penalty.strength), *self.penalties),
+            alpha=self._alpha(n_features, data.n_train),
+            root=self.root,
+            standardize=self.standardize,
+            label_smoothing=self.label_smoothing,
+            class_weights=class_weights,
+        )
+        automatic = self.max_iter == "auto"
+        n_passes = (
+            solver.default_passes(n_features, data.n_train) if automatic else int(self.max_iter)
+        )
+        recipe = Recipe(terms, solver, n_passes, self.early_stopping, seed)
+        with monitor.stage("regions", n_passes * splits[..., 0].size) as advance:
+            return learn_regions(backend, budget, data, start, splits, recipe, advance)
+
+    def _function(self) -> PoolingFunction:
+        return choose_part("pooling", self.pooling, PoolingFunction, POOLING_FUNCTIONS)
+
+    def _solver(self) -> Solver:
+        return choose_part("solver", self.solver, Solver, SOLVERS)
+
+    def _start(self, map_shape: tuple[int, ...], seed: int) -> Array:
+        return make_regions(
+            "init_regions", self.init_regions, self.n_regions, map_shape, self._function(), seed
+        )
+
+    def _alpha(self, n_features: int, n_images: int) -> float:
+        return float(0.5 * n_features**0.5 / n_images if self.alpha == "auto" else self.alpha)
+
+    def _class_weights(self, classes: Array, labels: Array) -> Array:
+        """Return weights whose mean over the images is 1, so that ``alpha`` keeps its meaning."""
+        weights = compute_class_weight(self.class_weight, classes=classes, y=classes[labels])
+        if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.max() > 0):
+            raise ValueError(
+                f"class_weight must hold weights of 0 or more, got {self.class_weight!r}."
+            )
+        return weights / weights[labels].mean()
+
+    def scorer(self, backend: Backend) -> Callable[[Codes], Array]:
+        """Return a thread-safe function from codes to scores (n, classes) on the device."""
+        weights = positions_first(backend, self.pooling_weights_)
+        chain = Chain(
+            Regions(backend, weights, self.pooling_weights_.shape[1:3], self.pooling_),
+            Scaling(backend, self.root, self.feature_mean_, self.feature_scale_),
+            Linear(backend, self.coef_.T[None], self.intercept_),
+        )
+        return lambda codes: chain.forward(codes)[0][0]
+
+    def store_scores(self, backend: Backend, store: CodeStore) -> Array:
+        """Return the scores of every image in a store."""
+        n, scorer = store.table.shape[0], self.scorer(backend)
+        batches = store.batches(backend, np.arange(n), spans(n, store.block_size(backend)))
+        return np.concatenate([to_numpy(scorer(codes)) for codes in batches])
+
+    def _check_input(self, X: Any) -> Array:
+        check_is_fitted(self)
+        maps = check_maps(X)
+        check_same_shape(maps, self.pooling_weights_.shape[1:], self, "maps")
+        return maps
+
+    def _scores(self, X: Any) -> Array:
+        maps = self._check_input(X)
+        store = CodeStore.of_array(maps, self.code_scale_)
+        with open_backend(self.device, self.n_jobs) as backend:
+            return self.store_scores(backend, store)
+
+    def transform(self, X: Any) -> Array:
+        """Return the pooled features ``a`` (n, regions * channels), before the root and scaling."""
+        maps = self._check_input(X)
+        with open_backend(self.device, self.n_jobs) as backend:
+            return pooled_features(
+                backend, maps, self.code_scale_, self.pooling_weights_, self.pooling_
+            )
+
+    def check_state(self) -> None:
+        """Refuse fitted arrays that do not fit one another."""
+        n_regions, _, _, n_channels = self.pooling_weights_.shape
+        n_features, n_classes = n_regions * n_channels, len(self.classes_)
+        self.code_scale_.check(n_channels)
+        arrays = (self.feature_mean_, self.feature_scale_, self.coef_, self.intercept_)
+        shapes = [(n_features,), (n_features,), (n_classes, n_features), (n_classes,)]
+        if [array.shape for array in arrays] != shapes:
+            raise ValueError("LearnedPoolingClassifier's fitted arrays do not fit one another.")
+
+    @property
+    def _n_features_out(self) -> int:
+        return int(self.coef_.shape[1])
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = True
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags

@@ -1,0 +1,178 @@
+"""The final classifier: a linear model on the pooled features, solved to convergence."""
+
+import warnings
+from functools import reduce
+from operator import add
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from learnpool.backends import Array, Backend, spans, to_numpy
+from learnpool.backends.base import VARIANCE_OFFSET
+from learnpool.progress import Advance
+from learnpool.storage import Table
+from learnpool.training import lbfgs
+from learnpool.training.data import TrainingSet
+from learnpool.training.losses import Loss, Softmax
+from learnpool.training.preconditioners import Covariance
+from learnpool.training.stages import Regions
+
+RANK = 512
+SAMPLE_SIZE = 4096
+N_TASKS = 16
+
+_ALPHA_STEP = 2.5
+_MOST_ALPHA_STEPS = 8
+_SEARCH_TOLERANCE, _FINAL_TOLERANCE = 1e-4, 2e-6
+_MOST_ITERATIONS = 1000
+_TEMPERATURES = 2.0 ** np.linspace(-3, 2, 41)
+
+
+class FinalFit(NamedTuple):
+    """``coef`` is (classes, features). It and ``intercept`` are divided by the temperature."""
+
+    coef: Array
+    intercept: Array
+    alpha: float
+    temperature: float
+
+
+def fill_features(
+    backend: Backend, data: TrainingSet, regions: Regions, root: int, table: Table, advance: Advance
+) -> tuple[Array, Array]:
+    """Write every image's standardised features to ``table``. Return their mean and scale."""
+    xp, (n, width) = backend.xp, table.shape
+    size = data.store.block_size(backend)
+    blocks = spans(data.n_train, size) + spans(n, size, start=data.n_train)
+    zero, one = xp.zeros(width, np.float32), xp.ones(width, np.float32)
+    sums, squares = xp.zeros((2, width))
+    for block, codes in zip(blocks, data.store.batches(backend, data.rows, blocks), strict=True):
+        roots = backend.standardise(regions.forward(codes)[0], root, zero, one, False)
+        table.write(block.start, roots)
+        if block.start < data.n_train:
+            exact = roots.astype(np.float64)
+            sums += exact.sum(axis=0)
+            squares += xp.einsum("nf,nf->f", exact, exact)
+        advance(len(roots))
+    variance = xp.maximum(squares / data.n_train - (sums / data.n_train) ** 2, 0)
+    mean = (sums / data.n_train).astype(np.float32)
+    scale = (1 / xp.sqrt(variance + VARIANCE_OFFSET)).astype(np.float32)
+
+    def standardise(block: slice) -> None:
+        roots = backend.asarray(table.read(block))
+        table.write(block.start, backend.standardise(roots, 1, mean, scale, False))
+
+    backend.map(standardise, blocks)
+    return to_numpy(mean), to_numpy(scale)
+
+
+class LinearProblem:
+    """``mean loss + alpha/2 |coef|^2`` on a table of features.
+
+    A solution is (features + 1, classes), with the intercept, which is not penalised, last.
+    """
+
+    def __init__(
+        self, backend: Backend, table: Table, data: TrainingSet, loss: Loss, seed: int
+    ) -> None:
+        self._backend, self._table, self._loss = backend, table, loss
+        self._labels = backend.asarray(data.labels)
+        self._block_size = max(256, backend.block_bytes // (4 * table.shape[1]))
+        sample = backend.asarray(table.read(slice(0, min(SAMPLE_SIZE, data.n_train))))
+        self._covariance = Covariance(backend, sample[None], RANK, seed)
+
+    def _scores(self, solution: Array, block: slice) -> tuple[Array, Array]:
+        features = self._backend.asarray(self._table.read(block))
+        return features, features @ solution[:-1] + solution[-1]
+
+    def scores(self, solution: Array, start: int) -> tuple[Array, Array]:
+        """Return the scores and labels of the images from ``start`` on."""
+        blocks = spans(self._table.shape[0], self._block_size, start)
+        scores = self._backend.map(lambda block: self._scores(solution, block)[1], blocks)
+        return self._backend.xp.concatenate(scores), self._labels[start:]
+
+    def value_and_gradient(self, solution: Array, n: int, alpha: float) -> tuple[float, Array]:
+        """Evaluate the objective on the first ``n`` images, reading each block once."""
+        xp = self._backend.xp
+
+        def accumulate(images: slice) -> tuple[Array, Array]:
+            total, gradient = 0.0, xp.zeros_like(solution)
+            for block in spans(images.stop, self._block_size, images.start):
+                features, scores = self._scores(solution, block)
+                loss, slopes = self._loss(scores[None], self._labels[block])
+                total = total + loss[0]
+                gradient[:-1] += features.T @ slopes[0]
+                gradient[-1] += slopes[0].sum(axis=0)
+            return total, gradient
+
+        parts = self._backend.map(accumulate, spans(n, max(self._block_size, -(-n // N_TASKS))))
+        total, gradient = (reduce(add, terms) / n for terms in zip(*parts, strict=True))
+        coef = solution[:-1]
+        gradient[:-1] += alpha * coef
+        return float(total + alpha / 2 * (coef * coef).sum(dtype=np.float64)), gradient
+
+    def solve(self, start: Array, n: int, alpha: float, tolerance: float) -> tuple[Array, bool]:
+        """Minimise over the first ``n`` images. Return the solution and whether it converged."""
+        curvature = self._loss.curvature
+
+        def precondition(gradient: Array) -> Array:
+            coef = self._covariance.solve(gradient[None, :-1], alpha / curvature)[0]
+            return self._backend.xp.concatenate([coef, gradient[-1:]]) / curvature
+
+        def function(solution: Array) -> tuple[float, Array]:
+            return self.value_and_gradient(solution, n, alpha)
+
+        return lbfgs.minimise(function, start, precondition, tolerance, _MOST_ITERATIONS)
+
+
+def _calibrate(
+    backend: Backend, scores: Array, labels: Array, weights: Array
+) -> tuple[float, float]:
+    """Return the least validation loss over temperatures, and the temperature that gives it."""
+    # As in Platt scaling, n images cannot show that an error is rarer than 1 in n.
+    loss = Softmax(backend, weights, label_smoothing=1 / (len(labels) + 1))
+    losses = [loss(scores[None] / float(t), labels)[0] for t in _TEMPERATURES]
+    totals = to_numpy(backend.xp.concatenate(losses))
+    return float(totals.min()) / len(labels), float(_TEMPERATURES[totals.argmin()])
+
+
+def fit_final(
+    backend: Backend,
+    table: Table,
+    data: TrainingSet,
+    loss: Loss,
+    class_weights: Array,
+    alpha: float,
+    search: bool,
+    seed: int,
+) -> FinalFit:
+    """Fit on all images. Held-out ones first set the temperature and, with ``search``, ``alpha``."""
+    problem = LinearProblem(backend, table, data, loss, seed)
+    solution = backend.xp.zeros((table.shape[1] + 1, len(class_weights)), np.float32)
+    n, temperature = table.shape[0], 1.0
+    if data.n_validation:
+
+        def attempt(alpha: float, start: Array) -> tuple[float, float, float, Array]:
+            found, _ = problem.solve(start, data.n_train, alpha, _SEARCH_TOLERANCE)
+            scores, labels = problem.scores(found, data.n_train)
+            return *_calibrate(backend, scores, labels, class_weights), alpha, found
+
+        best = first = attempt(alpha, solution)
+        for factor in (_ALPHA_STEP, 1 / _ALPHA_STEP) if search else ():
+            for _ in range(_MOST_ALPHA_STEPS):
+                candidate = attempt(best[2] * factor, best[3])
+                if candidate[0] >= best[0] * (1 - 1e-3):
+                    break
+                best = candidate
+            if best is not first:
+                break
+        _, temperature, alpha, solution = best
+    solution, converged = problem.solve(solution, n, alpha, _FINAL_TOLERANCE)
+    if not converged:
+        message = f"The final classifier did not converge with alpha={alpha:g}. Raise alpha."
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    solution = to_numpy(solution) / temperature
+    if not np.isfinite(solution).all():
+        raise FloatingPointError("The final classifier diverged. Raise alpha, or clip the codes.")
+    return FinalFit(solution[:-1].T.copy(), solution[-1].copy(), alpha, temperature)

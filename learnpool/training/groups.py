@@ -1,0 +1,162 @@
+"""Training regions for groups of channels: all at once on a GPU, through joblib on CPUs."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import joblib
+import numpy as np
+
+from learnpool.backends import Array, Backend, open_backend, spans
+from learnpool.pooling.layouts import regions_first
+from learnpool.progress import Advance, ignore
+from learnpool.storage import Budget
+from learnpool.storage.tables import format_size
+from learnpool.training.data import TrainingSet
+from learnpool.training.history import History, mean_curve
+from learnpool.training.objective import Objective, Terms
+from learnpool.training.solvers import Solver
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How every group is trained."""
+
+    terms: Terms
+    solver: Solver
+    n_passes: int
+    early_stopping: bool
+    seed: int
+
+
+class Trained(NamedTuple):
+    """Regions (regions, rows, cols, channels), and a curve for each group or their mean."""
+
+    regions: Array
+    losses: Array
+    validation_losses: Array
+
+
+def channel_groups(n_channels: int, batch_size: int | None, n_splits: int, seed: int) -> Array:
+    """Return channels as (splits, groups, width), with -1 where a group is one short.
+
+    The first split keeps the channels' order, and each redundant one permutes it.
+    """
+    n_groups = -(-n_channels // (batch_size or n_channels))
+    groups = np.full((n_splits, n_groups, -(-n_channels // n_groups)), -1)
+    rng = np.random.default_rng(seed)
+    for index, split in enumerate(groups):
+        order = rng.permutation(n_channels) if index else np.arange(n_channels)
+        for group, channels in zip(split, np.array_split(order, n_groups), strict=True):
+            group[: len(channels)] = channels
+    return groups
+
+
+def train_groups(
+    backend: Backend,
+    data: TrainingSet,
+    start: Array,
+    n_groups: int,
+    recipe: Recipe,
+    advance: Advance,
+) -> Trained:
+    """Train the store's channels as ``n_groups`` equal, independent groups."""
+    objective = Objective(backend, data, start, n_groups, recipe.terms)
+    history = History(objective, recipe.early_stopping)
+    recipe.solver.minimise(objective, history, recipe.n_passes, recipe.seed, advance)
+    curves = (np.reshape(c, (-1, n_groups)).T for c in (history.losses, history.validation_losses))
+    return Trained(regions_first(history.weights, start.shape[1:]), *curves)
+
+
+@dataclass(frozen=True, eq=False)
+class GroupTask:
+    """One group with its own codes, for a worker that shares nothing with the client.
+
+    The codes are inside the callable because joblib scatters large *arguments* to Dask workers,
+    and scattered data dies with its worker. The scheduler can send a task again.
+    """
+
+    data: TrainingSet
+    start: Array
+    recipe: Recipe
+
+    def __call__(self) -> Trained:
+        with open_backend("cpu", 1) as backend:
+            return train_groups(backend, self.data, self.start, 1, self.recipe, ignore)
+
+
+def _start_of(start: Array, channels: Array) -> Array:
+    return start[..., channels] * (channels >= 0)
+
+
+def _through_joblib(
+    backend: Backend, budget: Budget, data: TrainingSet, start: Array, groups: Array, recipe: Recipe
+) -> Iterator[Trained]:
+    """Yield each group's result in order, holding as few groups' codes as the budget allows."""
+    table = data.store.table
+    group_bytes = math.prod(table.shape[:3]) * groups.shape[1] * table.dtype.itemsize
+    affordable = budget.free // group_bytes
+    if affordable < 1:
+        raise MemoryError(
+            f"One batch of channels takes {format_size(group_bytes)}, but memory_budget leaves "
+            f"{format_size(budget.free)}. Raise it, or lower channel_batch_size."
+        )
+    active, configured = joblib.parallel.get_active_backend(prefer="threads")
+    chosen = type(active).__name__ != "ThreadingBackend" and active.default_n_jobs == -1
+    n_jobs = configured if configured not in (None, 1) else -1 if chosen else backend.n_threads
+    n_workers = min(active.effective_n_jobs(n_jobs), max(1, affordable // 2))
+    # A sweep of the store costs the same for one group as for several, most of all on disk.
+    per_sweep = int(np.clip(affordable - 2 * n_workers, 1, 1 if table.array is not None else 16))
+
+    def tasks() -> Iterator[Any]:
+        for sweep in spans(len(groups), per_sweep):
+            stores = data.store.extract(groups[sweep])
+            for channels in groups[sweep]:
+                group_data = replace(data, store=stores.pop(0))
+                yield joblib.delayed(GroupTask(group_data, _start_of(start, channels), recipe))()
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        yield from joblib.Parallel(
+            n_workers,
+            prefer="threads",
+            batch_size=1,
+            pre_dispatch=n_workers,
+            max_nbytes=None,
+            return_as="generator",
+        )(tasks())
+
+
+def learn_regions(
+    backend: Backend,
+    budget: Budget,
+    data: TrainingSet,
+    start: Array,
+    splits: Array,
+    recipe: Recipe,
+    advance: Advance,
+) -> Trained:
+    """Train the groups of ``channel_groups`` and join their regions, split after split."""
+    groups = splits.reshape(-1, splits.shape[2])
+    channels = groups.reshape(-1)
+    if len(groups) == 1 or backend.name == "cuda":
+        data = replace(data, store=data.store.select(channels))
+        parts = [
+            train_groups(backend, data, _start_of(start, channels), len(groups), recipe, advance)
+        ]
+    else:
+        parts = []
+        for part in _through_joblib(backend, budget, data, start, groups, recipe):
+            parts.append(part)
+            advance(recipe.n_passes)
+    trained = np.concatenate([part.regions for part in parts], axis=3)
+    # Sorting a split's channels puts its padding first.
+    places = np.argsort(channels.reshape(len(splits), -1), axis=1)[:, -start.shape[3] :]
+    joined = [trained[..., index * splits[0].size + place] for index, place in enumerate(places)]
+    return Trained(
+        np.ascontiguousarray(np.concatenate(joined)),
+        mean_curve([curve for part in parts for curve in part.losses]),
+        mean_curve([curve for part in parts for curve in part.validation_losses]),
+    )

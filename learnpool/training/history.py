@@ -1,0 +1,60 @@
+"""The losses of each pass, and when each group stops."""
+
+import numpy as np
+
+from learnpool.backends import Array, to_numpy
+from learnpool.training.objective import Objective
+
+_PATIENCE = 4
+
+
+class History:
+    """Records passes, and keeps each group's regions from its best pass on the validation images."""
+
+    def __init__(self, objective: Objective, early_stopping: bool) -> None:
+        self._objective = objective
+        self.validates = early_stopping and objective.data.n_validation > 0
+        self.losses: list[Array] = []
+        self.validation_losses: list[Array] = []
+        self.passes_since_best = np.zeros(objective.n_groups, int)
+        self._best_loss = np.full(objective.n_groups, np.inf)
+        self._current = objective.regions.parameters[0].value
+        self._best = self._current.copy() if self.validates else self._current
+
+    @property
+    def running(self) -> Array:
+        """Which groups have not stopped."""
+        return self.passes_since_best < _PATIENCE
+
+    @property
+    def weights(self) -> Array:
+        """The regions to keep, as (positions, regions, channels)."""
+        return self._best.reshape(self._objective.regions.weights.shape)
+
+    def record(self, loss: Array) -> None:
+        """Take each group's training loss of a pass. The objective must be calibrated."""
+        running, loss = self.running, to_numpy(loss)
+        if not np.isfinite(loss).all():
+            raise FloatingPointError(
+                "Training diverged. Lower the solver's learning_rate, or the penalties' strength."
+            )
+        self.losses.append(np.where(running, loss, np.nan))
+        if self.validates:
+            held_out = to_numpy(self._objective.validation_loss())
+            self.validation_losses.append(np.where(running, held_out, np.nan))
+            better = running & (held_out < self._best_loss)
+            self._best_loss[better] = held_out[better]
+            self.passes_since_best = np.where(better, 0, self.passes_since_best + 1)
+            backend = self._objective.backend
+            self._best = backend.xp.where(
+                backend.asarray(better[:, None]), self._current, self._best
+            )
+
+
+def mean_curve(curves: list[Array]) -> Array:
+    """Average the curves of groups, given with NaN after a stop. A stopped group keeps its value."""
+    curves = [curve[~np.isnan(curve)] for curve in curves]
+    length = max(map(len, curves), default=0)
+    if not length:
+        return np.empty(0)
+    return np.mean([np.pad(curve, (0, length - len(curve)), "edge") for curve in curves], axis=0)

@@ -1,0 +1,105 @@
+"""What joint training minimises:
+
+mean softmax loss + alpha/2 |coef|^2 + the penalties on W,    0 <= W <= 1
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from learnpool.backends import Array, Backend, Codes, spans
+from learnpool.pooling import PoolingFunction
+from learnpool.pooling.layouts import positions_first
+from learnpool.training.data import TrainingSet
+from learnpool.training.losses import Softmax
+from learnpool.training.penalties import Penalty
+from learnpool.training.stages import Chain, Linear, Regions, Scaling
+
+SAMPLE_SIZE = 2048
+"""The training images that stand for all of them in the scaling and the preconditioner."""
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The settings of the objective."""
+
+    function: PoolingFunction
+    penalties: tuple[Penalty, ...]
+    alpha: float
+    root: int
+    standardize: bool
+    label_smoothing: float
+    class_weights: Array
+
+
+class Objective:
+    """The objective of each of ``n_groups`` equal groups of a store's channels."""
+
+    def __init__(
+        self, backend: Backend, data: TrainingSet, start: Array, n_groups: int, terms: Terms
+    ) -> None:
+        n_regions, rows, cols, n_channels = start.shape
+        n_classes = len(terms.class_weights)
+        self.backend, self.data, self.n_groups = backend, data, n_groups
+        self.n_features = n_regions * n_channels // n_groups
+        self._standardize = terms.standardize
+        self.loss = Softmax(backend, terms.class_weights, terms.label_smoothing)
+        weights = positions_first(backend, start)
+        self.regions = Regions(
+            backend, weights, (rows, cols), terms.function, terms.penalties, n_groups
+        )
+        # Unstandardised features keep the units of the codes. Padding has an infinite span.
+        units = np.tile(
+            np.nan_to_num(data.store.scale.span, posinf=0) ** (1 / terms.root), n_regions
+        )
+        self._scaling = Scaling(backend, terms.root, 0 * units, units, (n_regions, n_groups))
+        mass = (
+            np.bincount(data.labels[: data.n_train], minlength=n_classes) * terms.class_weights + 1
+        )
+        prior = np.tile(np.log(mass / mass.mean()), n_groups)
+        self.linear = Linear(
+            backend, np.zeros((n_groups, self.n_features, n_classes)), prior, terms.alpha
+        )
+        self._chain = Chain(self.regions, self._scaling, self.linear)
+        self.parameters = self._chain.parameters
+
+    def batches(self, images: Array, parts: list[slice]) -> Iterator[tuple[Codes, Array]]:
+        """Yield the codes and labels of ``images[part]`` for each part."""
+        labels = self.backend.asarray(self.data.labels[images])
+        codes = self.data.store.batches(self.backend, self.data.rows[images], parts)
+        return zip(codes, (labels[part] for part in parts), strict=True)
+
+    def blocks(self, start: int, stop: int) -> Iterator[tuple[Codes, Array]]:
+        """Yield ``batches`` of a range of images, in whatever size reads best."""
+        size = self.data.store.block_size(self.backend)
+        return self.batches(np.arange(start, stop), spans(stop - start, size))
+
+    def mean_loss(self, codes: Codes, labels: Array, *, scale_by_batch: bool) -> Array:
+        """Return each group's mean loss on a batch, and set the parameters' gradients."""
+        self._scaling.measure = scale_by_batch and self._standardize
+        scores, backward = self._chain.forward(codes)
+        loss, gradient = self.loss(scores, labels)
+        backward(gradient / len(labels))
+        return loss / len(labels)
+
+    def penalise(self) -> Array:
+        """Add the penalties' gradients, and return their total over the groups."""
+        return self._chain.penalise()
+
+    def calibrate(self) -> Array:
+        """Freeze the scaling on a sample of the training images, and return their features."""
+        blocks = self.blocks(0, min(SAMPLE_SIZE, self.data.n_train))
+        pooled = self.backend.xp.concatenate(
+            [self.regions.forward(codes)[0] for codes, _ in blocks]
+        )
+        self._scaling.measure = self._standardize
+        features, _ = self._scaling.forward(pooled)
+        self._scaling.measure = False
+        return features
+
+    def validation_loss(self) -> Array:
+        """Return each group's mean loss on the held-out images. Call ``calibrate`` first."""
+        blocks = self.blocks(self.data.n_train, len(self.data.rows))
+        total = sum(self.loss(self._chain.forward(codes)[0], labels)[0] for codes, labels in blocks)
+        return total / self.data.n_validation

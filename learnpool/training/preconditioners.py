@@ -1,0 +1,72 @@
+"""Linear maps that turn a gradient into a better direction of descent."""
+
+import numpy as np
+from scipy.linalg import expm
+
+from learnpool.backends import Array, Backend
+
+# Stands in for the penalty's curvature when alpha is 0.
+_LEAST_DAMPING = 1e-4
+# The share of a gradient's finest detail that survives a blur along one axis.
+_UNBLURRED = 0.02
+
+
+class Covariance:
+    """The leading eigenvectors of the covariance of standardised features (groups, n, features).
+
+    Pooled codes are so correlated that a few directions hold almost all of the variance, and plain
+    gradient steps cannot reach the rest.
+    """
+
+    def __init__(self, backend: Backend, features: Array, rank: int, seed: int) -> None:
+        xp, matmul, self._backend = backend.xp, backend.matmul, backend
+        _, n, width = features.shape
+        basis, projected = None, features
+        if width > rank:
+            probes = np.random.default_rng(seed).standard_normal((1, n, min(rank, n)), np.float32)
+            basis = matmul(features.swapaxes(1, 2), backend.asarray(probes))
+            basis = xp.linalg.qr(matmul(features.swapaxes(1, 2), matmul(features, basis)))[0]
+            projected = matmul(features, basis)
+        scatter = matmul(projected.swapaxes(1, 2), projected).astype(np.float64)
+        values, vectors = xp.linalg.eigh(scatter / n)
+        vectors = backend.asarray(vectors, np.float32)
+        self._vectors = vectors if basis is None else matmul(basis, vectors)
+        self._values = xp.maximum(values, 0).astype(np.float32)[:, :, None]
+        total = xp.einsum("gnf,gnf->gf", features, features).sum(axis=1) / n
+        self._remainder = xp.maximum(total - self._values.sum(axis=(1, 2)), 0)
+
+    def solve(self, gradient: Array, damping: float) -> Array:
+        """Return ``(covariance + damping)^-1 gradient`` for (groups, features, classes).
+
+        Directions past the leading ones are given the least of the leading eigenvalues.
+        """
+        matmul, inverse = self._backend.matmul, self._inverse(damping)
+        rest = inverse[:, :1]
+        leading = matmul(self._vectors.swapaxes(1, 2), gradient) * (inverse - rest)
+        return matmul(self._vectors, leading) + rest * gradient
+
+    def dimension(self, damping: float) -> Array:
+        """Return each group's mean of ``x' solve(x)``: the features that ``solve`` makes count."""
+        inverse = self._inverse(damping)
+        return (self._values * inverse).sum(axis=(1, 2)) + self._remainder * inverse[:, 0, 0]
+
+    def _inverse(self, damping: float) -> Array:
+        return 1 / (self._values + (float(damping) + _LEAST_DAMPING))
+
+
+class Blur:
+    """A Gaussian blur of weights (rows, cols, ...), with a sigma of ``width`` times each side."""
+
+    def __init__(self, backend: Backend, grid: tuple[int, ...], width: float) -> None:
+        self._backend, self._grid = backend, grid
+        self._down, self._across = (self._heat_kernel(side, width * side) for side in grid)
+
+    def _heat_kernel(self, side: int, sigma: float) -> Array:
+        differences = np.diff(np.eye(side), axis=0)
+        blur = expm(-(sigma**2) / 2 * differences.T @ differences)
+        return self._backend.asarray(blur + _UNBLURRED * np.eye(side), np.float32)
+
+    def __call__(self, weights: Array) -> Array:
+        blurred = self._backend.matmul(self._down, weights.reshape(self._grid[0], -1))
+        blurred = self._backend.matmul(self._across, blurred.reshape(*self._grid, -1))
+        return blurred.reshape(weights.shape)

@@ -1,0 +1,126 @@
+"""Checks on what users pass in."""
+
+from collections.abc import Collection, Mapping
+from numbers import Integral, Real
+from typing import Any, TypeVar
+
+import numpy as np
+from sklearn.utils import check_array, check_random_state
+
+from learnpool.backends import Array, on_gpu, to_cupy
+
+Part = TypeVar("Part")
+
+# Pooling runs in float32, and needs room for sums and squares.
+_LARGEST_CODE = 1e18
+
+
+def check_count(name: str, value: Any, minimum: int = 1) -> None:
+    """Refuse anything but an integer of at least ``minimum``."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        raise ValueError(f"{name} must be an integer of at least {minimum}, got {value!r}.")
+
+
+def check_number(name: str, value: Any, *, auto: bool = False, below: float = np.inf) -> None:
+    """Refuse anything but a number in ``[0, below)`` or, if ``auto``, that word."""
+    if auto and isinstance(value, str) and value == "auto":
+        return
+    if not isinstance(value, Real) or not 0 <= float(value) < below:
+        word = "'auto' or " if auto else ""
+        raise ValueError(f"{name} must be {word}a number in [0, {below:g}), got {value!r}.")
+
+
+def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+    """Refuse anything but one of ``choices``."""
+    if not np.isscalar(value) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}.")
+
+
+def choose_part(name: str, value: Any, base: type, named: Mapping[str, type[Part]]) -> Part:
+    """Return ``value`` if it is an instance of ``base``, or else the part that it names."""
+    if isinstance(value, base):
+        return value  # type: ignore[return-value]
+    check_choice(name, value, named)
+    return named[value]()
+
+
+def draw_seed(random_state: Any) -> int:
+    """Turn any of scikit-learn's ``random_state`` values into one integer."""
+    return int(check_random_state(random_state).randint(2**31 - 1))
+
+
+def _as_real_array(X: Any) -> Array:
+    """Return ``X`` as a NumPy or CuPy array, without copying one that already is."""
+    if on_gpu(X):
+        array = to_cupy(X)
+        if array.dtype.kind not in "biuf" or array.ndim < 2 or not len(array):
+            raise ValueError(f"X must hold real samples, got {array.dtype} of shape {array.shape}.")
+    else:
+        if isinstance(X, list | tuple) and len({getattr(item, "shape", None) for item in X}) > 1:
+            shapes = sorted({np.shape(item) for item in X})
+            raise ValueError(f"All of X must have one shape, got {shapes[0]} and {shapes[-1]}.")
+        if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
+            raise ValueError("X has masked values. Fill them first, as with X.filled(0).")
+        array = check_array(X, allow_nd=True, ensure_all_finite=False, input_name="X")
+    if not array.size:
+        raise ValueError(f"X of shape {array.shape} is empty.")
+    return array
+
+
+def _check_values(array: Array, largest: float) -> None:
+    if array.dtype.kind != "f":
+        return
+    low, high = float(array.min()), float(array.max())
+    if np.isnan(low) or np.isnan(high):
+        raise ValueError("Input X contains NaN. Fill in or drop the missing values.")
+    if np.isinf(low) or np.isinf(high):
+        raise ValueError("Input X contains infinity. Clip or drop those values.")
+    if max(-low, high) > largest:
+        raise ValueError(f"X reaches {max(-low, high):.3g}. Scale it to within {largest:g}.")
+
+
+def check_maps(X: Any) -> Array:
+    """Return maps (n, rows, cols, channels). Flat features are 1x1, and 3 axes are one channel."""
+    array = _as_real_array(X)
+    if array.ndim > 4:
+        raise ValueError(f"Maps must have shape (n, rows, cols, channels), got {array.shape}.")
+    _check_values(array, _LARGEST_CODE)
+    return (
+        array[:, None, None] if array.ndim == 2 else array[..., None] if array.ndim == 3 else array
+    )
+
+
+def check_images(X: Any, *, as_given: bool = False) -> Array:
+    """Return images (n, height, width, bands). With ``as_given``, grey ones keep three axes."""
+    array = _as_real_array(X)
+    if array.ndim not in (3, 4):
+        raise ValueError(
+            "Images must have shape (n, height, width) or (n, height, width, channels), got "
+            f"{array.shape}. Reshape flattened images, and pass a single image as image[None]."
+        )
+    _check_values(array, np.inf)
+    return array[..., None] if array.ndim == 3 and not as_given else array
+
+
+def count_features(map_shape: tuple[int, ...]) -> int:
+    """Return scikit-learn's ``n_features_in_``: the second axis of the input as users give it."""
+    return map_shape[2] if tuple(map_shape[:2]) == (1, 1) else map_shape[0]
+
+
+def check_same_shape(array: Array, fitted: tuple[int, ...], owner: object, noun: str) -> None:
+    """Refuse images or maps of another shape than ``owner`` was fitted on."""
+    shape, name = tuple(array.shape[1:]), type(owner).__name__
+    if shape == tuple(fitted):
+        return
+    if shape[:2] == tuple(fitted[:2]) == (1, 1):
+        raise ValueError(
+            f"X has {shape[2]} features, but {name} is expecting {fitted[2]} features as input."
+        )
+    advice = "Resize or reshape them."
+    if array.shape[:3] == tuple(fitted) or array.shape[:2] == tuple(fitted[:2]):
+        advice = "Pass a single one as X[None]."
+    if (*shape[1:], shape[0]) == tuple(fitted):
+        advice = "They look channels-first: use numpy.moveaxis(X, 1, -1)."
+    raise ValueError(
+        f"{name} was fitted on {noun} of shape {tuple(fitted)}, but these have shape {shape}. {advice}"
+    )
