@@ -17,8 +17,8 @@ from learnpool.backends.cuda import usable_gpu
 from learnpool.datasets import fetch_cifar10
 from learnpool.pooling import Sum
 from learnpool.pooling.layouts import make_regions
-from learnpool.progress import ignore
 from learnpool.storage import ArrayTable
+from learnpool.storage.codes import CodeReader
 from learnpool.streaming import MapStream
 from learnpool.training import SGD
 from learnpool.training.objective import Objective, Terms
@@ -37,15 +37,28 @@ def matrix_product_rate(device):
             "ours": lambda: backend.map(lambda _: ours @ ours, range(backend.n_threads)),
             "theirs": lambda: [theirs @ theirs for _ in range(backend.n_threads)],
         }
-        return 2 * side**3 * backend.n_threads / min(best_times(products, backend.synchronize).values())
+        return (
+            2
+            * side**3
+            * backend.n_threads
+            / min(best_times(products, backend.synchronize).values())
+        )
 
 
 def time_encoding(encoded, images, device):
     backend, encoder = encoded.backend, encoded.encoder
     table = ArrayTable(backend.xp.empty((len(images), *encoder.map_shape_), np.uint8))
     stream = MapStream(backend, encoder, backend.asarray(images))
-    ours = partial(stream.fill, table, np.arange(len(images)), len(images), ignore)
-    peer = torch_peer.Encoder(encoder, ours().scale, device)
+    reader = CodeReader(backend, encoded.data.store.scale)
+
+    def ours():
+        stream.map(
+            lambda block, maps: table.write(block.start, reader.compact(maps)),
+            np.arange(len(images)),
+        )
+
+    ours()
+    peer = torch_peer.Encoder(encoder, encoded.data.store.scale, device)
     pixels = torch.as_tensor(images, device=device)
     out = torch.empty(table.shape, dtype=torch.uint8, device=device)
 
@@ -55,13 +68,13 @@ def time_encoding(encoded, images, device):
             target.copy_(function(block))
 
     contenders = {"learnpool": ours}
-    sizes = (1, 4, 16) if device == "cpu" else (64, 256)
+    sizes = (2, 8, 32) if device == "cpu" else (64, 256)
     for mode in ("eager", "compiled"):
         trials = {}
         for form in (peer.unfold, peer.convolution):
             function = torch.compile(form, dynamic=False) if mode == "compiled" else form
             trials |= {(form.__name__, size): partial(theirs, function, size) for size in sizes}
-        short = {key: partial(run, 8 * sizes[-1]) for key, run in trials.items()}
+        short = {key: partial(run, 4 * sizes[-1]) for key, run in trials.items()}
         times = best_times(short, backend.synchronize, repeats=2)
         best = min(times, key=times.get)
         trials[best]()
@@ -83,12 +96,14 @@ def time_training(encoded, device):
     labels = torch.as_tensor(data.labels, device=device)
     for name, loss, compiled in [
         ("eager (bmm)", torch_peer.bmm_loss, False),
+        ("eager (bmm in cache-sized parts)", torch_peer.blocked_bmm_loss, False),
+        ("compiled (bmm in cache-sized parts)", torch_peer.blocked_bmm_loss, True),
         ("compiled (bmm)", torch_peer.bmm_loss, True),
         ("compiled (broadcast)", torch_peer.broadcast_loss, True),
     ]:
         trainer = torch_peer.Trainer(codes, labels, loss, compiled, BATCH_SIZE, RANK)
         contenders[name] = trainer.run_pass
-    return best_times(contenders, backend.synchronize, repeats=5)
+    return best_times(contenders, backend.synchronize, repeats=3)
 
 
 def report(title, times, scale, floor):
@@ -97,7 +112,9 @@ def report(title, times, scale, floor):
     for name, seconds in times.items():
         print(f"  {'PyTorch ' + name:44}{seconds * scale:8.3f} s")
     ratio = min(times.values()) * scale / ours
-    print(f"  {ratio:.2f}x the fastest PyTorch; the floor, {floor:.3f} s, is {floor / ours:.0%} of ours")
+    print(
+        f"  {ratio:.2f}x the fastest PyTorch; the floor, {floor:.3f} s, is {floor / ours:.0%} of ours"
+    )
 
 
 def main():
@@ -114,7 +131,7 @@ def main():
     print(f"{where}, {rate / 1e9:.0f} GFLOP/s, PyTorch {torch.__version__}")
     for n_atoms in args.atoms:
         torch.compiler.reset()
-        n_encoded = 1024 if args.device == "cpu" else 8192
+        n_encoded = (4096 if n_atoms <= 400 else 1024) if args.device == "cpu" else 8192
         n_trained = BATCH_SIZE * (16 if args.device == "cpu" and n_atoms > 400 else 39)
         encoder = PatchEncoder(n_atoms, n_patches=100_000)
         model = ImageClassifier(encoder, device=args.device, random_state=0)
@@ -126,7 +143,9 @@ def main():
             if args.only != "encoding":
                 times = time_training(encoded, args.device)
                 flops = 2 * 50_000 * 4 * n_atoms * (2 * 81 + 3 * 10)
-                report(f"One pass of 50,000, {n_atoms} atoms", times, 50_000 / n_trained, flops / rate)
+                report(
+                    f"One pass of 50,000, {n_atoms} atoms", times, 50_000 / n_trained, flops / rate
+                )
 
 
 if __name__ == "__main__":

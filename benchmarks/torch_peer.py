@@ -65,6 +65,33 @@ def bmm_loss(codes, labels, weights, coef, intercept):
     return F.cross_entropy(_scores(pooled, coef, intercept), labels, label_smoothing=0.1)
 
 
+class BlockedPooling(torch.autograd.Function):
+    """Decodes a few channels at a time, in both directions, so that floats stay in cache."""
+
+    @staticmethod
+    def parts(codes, other):
+        size = max(50, len(codes) // 16)
+        for block, part in zip(codes.split(size), other.split(size), strict=True):
+            values = block.float()
+            yield values.mul_(values), part
+
+    @staticmethod
+    def forward(context, codes, weights):
+        context.save_for_backward(codes)
+        parts = BlockedPooling.parts(codes, weights.mT.contiguous())
+        return torch.cat([part @ values.mT for values, part in parts])
+
+    @staticmethod
+    def backward(context, upstream):
+        parts = BlockedPooling.parts(*context.saved_tensors, upstream.contiguous())
+        return None, torch.cat([part @ values for values, part in parts]).mT
+
+
+def blocked_bmm_loss(codes, labels, weights, coef, intercept):
+    pooled = BlockedPooling.apply(codes, weights / 255**2).flatten(0, 1).T.contiguous()
+    return F.cross_entropy(_scores(pooled, coef, intercept), labels, label_smoothing=0.1)
+
+
 def broadcast_loss(codes, labels, weights, coef, intercept):
     """Codes are (n, positions, channels). Only a compiler, which fuses it, makes this fast."""
     values, scaled = codes.float().square(), weights.permute(2, 1, 0).contiguous() / 255**2
@@ -81,7 +108,7 @@ class Trainer:
         flat = codes.reshape(n, rows * cols, channels)
         # Batches are cut and laid out beforehand, which spares PyTorch the gathering.
         self.batches = [
-            (block.permute(2, 0, 1).contiguous() if loss is bmm_loss else block, targets)
+            (block.permute(2, 0, 1).contiguous() if loss is not broadcast_loss else block, targets)
             for block, targets in zip(flat.split(batch_size), labels.split(batch_size), strict=True)
         ]
         self.parameters = [
@@ -104,7 +131,9 @@ class Trainer:
         coef = coef + 1e-3 * self.parameters[1]
         coef = coef + self.vectors @ (self.gains * (self.vectors.T @ coef))
         rates = (1e-3 / (self.mean_square.sqrt() + 1e-12), 1e-3, 0.5)
-        steps = zip(self.parameters, self.velocities, (regions, coef, intercept), rates, strict=True)
+        steps = zip(
+            self.parameters, self.velocities, (regions, coef, intercept), rates, strict=True
+        )
         for parameter, velocity, direction, rate in steps:
             parameter -= rate * velocity.lerp_(direction, 0.1)
         self.parameters[0].clamp_(0, 1)

@@ -79,6 +79,11 @@ class Backend(ABC):
     def matmul(self, a: Array, b: Array) -> Array:
         """Return ``a @ b``, using the whole device. Either may be transposed or stacked."""
 
+    def eigh(self, matrices: Array) -> tuple[Array, Array]:
+        """Return the ascending eigenvalues, and the eigenvectors, of a stack of symmetric matrices."""
+        values, vectors = self.xp.linalg.eigh(matrices)
+        return values, vectors
+
     @abstractmethod
     def normalised_patches(
         self, images: Array, size: int, stride: int, regulariser: float, centre: Array
@@ -88,6 +93,18 @@ class Backend(ABC):
         From (n, height, width, bands) to (n, rows, cols, size * size * bands). The variance is
         the unbiased one.
         """
+
+    def patch_filter(
+        self, banks: Sequence[Array], size: int, stride: int, regulariser: float, centre: Array
+    ) -> Callable[[Array], list[Array]]:
+        """Return a function from images to ``normalised_patches @ bank`` for each bank."""
+
+        def apply(images: Array) -> list[Array]:
+            patches = self.normalised_patches(images, size, stride, regulariser, centre)
+            flat = patches.reshape(-1, len(centre))
+            return [(flat @ bank).reshape(*patches.shape[:3], -1) for bank in banks]
+
+        return apply
 
     @abstractmethod
     def prepool(self, codes: Array, first_row: int, n_rows: int, out: Array) -> None:
@@ -141,9 +158,9 @@ class Backend(ABC):
 
     @abstractmethod
     def standardise(
-        self, pooled: Array, root: int, mean: Array, scale: Array, measure: bool
-    ) -> Array:
-        """Return ``(r - mean) * scale`` for ``pooled`` (n, features).
+        self, values: Array, root: int, mean: Array, scale: Array, measure: bool
+    ) -> None:
+        """Replace pooled ``values`` ``a`` (n, features) by ``(r - mean) * scale``.
 
         ``r = sign(a) ((|a| + e)^(1/root) - e^(1/root))``, where ``root`` is 1, 2 or 4 and ``e`` is
         ``ROOT_OFFSET``. With ``measure``, ``mean`` and ``scale`` are first overwritten with the
@@ -152,15 +169,9 @@ class Backend(ABC):
 
     @abstractmethod
     def standardise_gradient(
-        self,
-        pooled: Array,
-        features: Array,
-        upstream: Array,
-        root: int,
-        scale: Array,
-        measure: bool,
-    ) -> Array:
-        """Return the gradient for ``pooled``, given that for the ``features`` made from it."""
+        self, features: Array, gradient: Array, root: int, mean: Array, scale: Array, measure: bool
+    ) -> None:
+        """Replace the ``gradient`` for standardised ``features`` by that for the pooled values."""
 
     @abstractmethod
     def momentum_step(

@@ -1,20 +1,37 @@
 """The CPU back end: NumPy, and Numba kernels spread over threads."""
 
+import math
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from learnpool.backends import cpu_encoding, cpu_regions, cpu_training
+from learnpool.backends import cpu_encoding, cpu_products, cpu_regions, cpu_training, cpu_winograd
 from learnpool.backends.arrays import to_numpy
 from learnpool.backends.base import Array, Backend, Codes, Result, Task, spans
-from learnpool.backends.simd import LANES
+from learnpool.backends.cpu_regions import LANES
 from learnpool.backends.threads import Team
 
 # Waking a thread takes about as long as this many multiply-adds.
 _WORTH_A_THREAD = 2_000_000
 # Threads that write neighbouring channels must not share a cache line.
 _CHANNEL_STEP = 16
+_THIN = 16
+# Outside these limits one matrix product is faster than Winograd's method.
+_LONG_PATCH, _MOST_BANDS = 36, 8
+
+
+_bin_table = lru_cache(maxsize=64)(cpu_encoding.bin_table)
+
+
+def _by_position(array: Array) -> Array:
+    return array.reshape(len(array), -1, array.shape[3])
+
+
+def _bins(codes: Array, first_row: int, n_rows: int, out: Array) -> tuple[Any, Array]:
+    """Return the last two arguments of a pre-pooling kernel."""
+    return _bin_table(codes.shape, first_row, n_rows, out.shape), _by_position(out)
 
 
 class CpuBackend(Backend):
@@ -22,9 +39,12 @@ class CpuBackend(Backend):
 
     name = "cpu"
     xp = np
-    block_bytes = 2 << 20
+    block_bytes = 4 << 20
 
     def __init__(self, team: Team) -> None:
+        # Freeing one large block teaches glibc to keep a step's temporaries for the next step,
+        # which otherwise spends a tenth of its time on page faults.
+        np.empty(31 << 20, np.uint8)
         self._team = team
         self.n_threads = team.size
 
@@ -43,19 +63,35 @@ class CpuBackend(Backend):
     def map(self, function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
         return self._team.map(function, tasks)
 
-    def _over_columns(self, kernel: Callable[..., None], width: int, work: int, *args: Any) -> None:
-        """Call ``kernel(*args, start, stop)`` on one range of columns a thread."""
+    def _over_ranges(self, kernel: Callable[..., None], width: int, work: int, *args: Any) -> None:
+        """Call ``kernel(*args, start, stop)`` on one part of ``range(width)`` a thread."""
         steps = width // _CHANNEL_STEP
         n = max(1, min(self._team.available, steps, work // _WORTH_A_THREAD))
         edges = [_CHANNEL_STEP * (steps * i // n) for i in range(n)] + [width]
         self.map(lambda i: kernel(*args, edges[i], edges[i + 1]), range(n))
 
+    def _thin_product(self, a: Array, b: Array) -> Array | None:
+        """Return the matrix ``a`` times the stack ``b``, if they suit a kernel of our own."""
+        (n_rows, inner), (n_matrices, _, n_cols) = a.shape, b.shape
+        out = np.empty((n_matrices, n_rows, n_cols), np.float32)
+        work = out.size * inner
+        if min(n_rows, inner) <= _THIN <= n_cols // 4 and b.flags.c_contiguous:
+            self._over_ranges(cpu_products.combine_rows, n_cols, work, self.asarray(a), b, out)
+        elif n_cols <= _THIN <= inner // 4 and n_matrices == 1 and a.flags.c_contiguous:
+            self._over_ranges(cpu_products.dot_rows, n_rows, work, a, self.asarray(b[0].T), out[0])
+        else:
+            return None
+        return out
+
     def matmul(self, a: Array, b: Array) -> Array:
         n_rows, n_cols = a.shape[-2], b.shape[-1]
-        stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-        # A thin product costs as much as moving its operands.
-        work = np.prod(stack, dtype=int) * n_rows * a.shape[-1] * max(n_cols, 16)
-        n_parts = 1 if work < 4 * _WORTH_A_THREAD else 2 if work < 100 * _WORTH_A_THREAD else 8
+        stack = max(a.shape[:-2], b.shape[:-2])
+        if a.dtype == b.dtype == np.float32 and a.shape[:-2] in ((), (1,)):
+            thin = self._thin_product(a[0] if a.ndim == 3 else a, b if b.ndim == 3 else b[None])
+            if thin is not None:
+                return thin.reshape(*stack, n_rows, n_cols)
+        work = math.prod(stack) * n_rows * a.shape[-1] * n_cols
+        n_parts = 1 if work < 3 * _WORTH_A_THREAD else 2 if work < 100 * _WORTH_A_THREAD else 8
         if n_parts == 1:
             return a @ b
         out = np.empty((*stack, n_rows, n_cols), np.result_type(a, b))
@@ -77,8 +113,26 @@ class CpuBackend(Backend):
         cpu_encoding.normalised_patches(images, size, stride, regulariser, centre, out)
         return out
 
+    def patch_filter(
+        self, banks: Sequence[Array], size: int, stride: int, regulariser: float, centre: Array
+    ) -> Callable[[Array], list[Array]]:
+        overlapping = stride == 1 and size <= cpu_winograd.LARGEST_PATCH
+        worthwhile = len(centre) >= _LONG_PATCH and len(centre) <= _MOST_BANDS * size * size
+        if not (overlapping and worthwhile) or min(b.shape[1] for b in banks) < cpu_winograd.WIDTH:
+            return super().patch_filter(banks, size, stride, regulariser, centre)
+        filters = [(cpu_winograd.transform_filters(bank, size), centre @ bank) for bank in banks]
+
+        def apply(images: Array) -> list[Array]:
+            n, height, width, _ = images.shape
+            gains = np.empty((n, height - size + 1, width - size + 1), np.float32)
+            cpu_winograd.contrast_gains(images, size, regulariser, gains)
+            tiles = cpu_winograd.transform_tiles(images, *gains.shape[1:])
+            return [cpu_winograd.filtered(tiles, bank, gains, offsets) for bank, offsets in filters]
+
+        return apply
+
     def prepool(self, codes: Array, first_row: int, n_rows: int, out: Array) -> None:
-        cpu_encoding.prepool(codes, first_row, n_rows, out)
+        cpu_encoding.prepool(_by_position(codes), *_bins(codes, first_row, n_rows, out))
 
     def prepool_triangle(
         self,
@@ -89,7 +143,8 @@ class CpuBackend(Backend):
         n_rows: int,
         out: Array,
     ) -> None:
-        cpu_encoding.prepool_triangle(products, patches, atom_norms, first_row, n_rows, out)
+        inputs = (_by_position(products), _by_position(patches), atom_norms)
+        cpu_encoding.prepool_triangle(*inputs, *_bins(products, first_row, n_rows, out))
 
     def sum_by_label(self, rows: Array, labels: Array, weights: Array, n_labels: int) -> Array:
         out = np.zeros((n_labels, rows.shape[1]))
@@ -120,7 +175,7 @@ class CpuBackend(Backend):
         kept, summed = (images, positions) if keep_images else (positions, images)
         out = np.empty((len(kept), *factor.shape[1:]), np.float32)
         args = (codes.data.reshape(-1), codes.floor, codes.gain, kept, summed, factor, out)
-        self._over_columns(cpu_regions.contract, n_channels, len(kept) * factor.size, *args)
+        self._over_ranges(cpu_regions.contract, n_channels, len(kept) * factor.size, *args)
         return out
 
     def region_sums(self, codes: Codes, weights: Array) -> Array:
@@ -136,37 +191,28 @@ class CpuBackend(Backend):
         out = np.empty((len(codes.rows), *weights.shape[1:]), np.float32)
         winners = np.empty(out.shape, np.int32)
         args = (codes.data, codes.rows, codes.floor, codes.gain, weights, out, winners)
-        self._over_columns(cpu_regions.maxima, out.shape[2], 4 * len(out) * weights.size, *args)
+        self._over_ranges(cpu_regions.maxima, out.shape[2], 4 * len(out) * weights.size, *args)
         return out, winners
 
     def region_maxima_gradient(self, codes: Codes, winners: Array, upstream: Array) -> Array:
         codes.require("Gradients", upstream, axis=0)
         out = np.empty((codes.data.shape[1], *upstream.shape[1:]), np.float32)
         args = (codes.data, codes.rows, codes.floor, codes.gain, winners, upstream, out)
-        self._over_columns(cpu_regions.maxima_gradient, out.shape[2], 100 * upstream.size, *args)
+        self._over_ranges(cpu_regions.maxima_gradient, out.shape[2], 100 * upstream.size, *args)
         return out
 
     def standardise(
-        self, pooled: Array, root: int, mean: Array, scale: Array, measure: bool
-    ) -> Array:
-        out, width = np.empty_like(pooled), pooled.shape[1]
-        args = (pooled, root, mean.reshape(width), scale.reshape(width), measure, out)
-        self._over_columns(cpu_training.standardise, width, 20 * out.size, *args)
-        return out
+        self, values: Array, root: int, mean: Array, scale: Array, measure: bool
+    ) -> None:
+        width = values.shape[1]
+        args = (values, root, mean.reshape(width), scale.reshape(width), measure)
+        self._over_ranges(cpu_training.standardise, width, 8 * values.size, *args)
 
     def standardise_gradient(
-        self,
-        pooled: Array,
-        features: Array,
-        upstream: Array,
-        root: int,
-        scale: Array,
-        measure: bool,
-    ) -> Array:
-        out = np.empty_like(pooled)
-        args = (pooled, features, upstream, root, scale, measure, out)
-        self._over_columns(cpu_training.standardise_gradient, out.shape[1], 20 * out.size, *args)
-        return out
+        self, features: Array, gradient: Array, root: int, mean: Array, scale: Array, measure: bool
+    ) -> None:
+        args = (features, gradient, root, mean, scale, measure)
+        self._over_ranges(cpu_training.standardise_gradient, len(mean), 8 * features.size, *args)
 
     def momentum_step(
         self,
@@ -177,4 +223,5 @@ class CpuBackend(Backend):
         rates: Array,
         bounds: tuple[float, float],
     ) -> None:
-        cpu_training.momentum_step(value, velocity, direction, momentum, rates, *bounds)
+        args = (value, velocity, direction, momentum, rates, *bounds)
+        self._over_ranges(cpu_training.momentum_step, len(value), 10 * value.size, *args)

@@ -1,9 +1,11 @@
 """CPU kernels from pixels to pre-pooled codes. ``Backend`` documents what each computes."""
 
+from typing import Any
+
 import numpy as np
 
 from learnpool.backends.base import Array
-from learnpool.backends.jit import kernel
+from learnpool.backends.jit import inlined, kernel
 
 
 @kernel
@@ -36,63 +38,73 @@ def normalised_patches(
 
 
 @kernel
+def bin_table(
+    shape: tuple[int, ...], first_row: int, n_rows: int, out_shape: tuple[int, ...]
+) -> Any:
+    """List the one to four bins of each position: how many, which, and the position's shares."""
+    _, rows, n_cols, _ = shape
+    _, row_bins, col_bins, _ = out_shape
+    counts = np.zeros(rows * n_cols, np.int64)
+    cells, shares = np.empty((len(counts), 4), np.int64), np.empty((len(counts), 4), np.float32)
+    for row in range(rows):
+        top, top_share = _first_bin(first_row + row, n_rows, row_bins)
+        for col in range(n_cols):
+            left, left_share = _first_bin(col, n_cols, col_bins)
+            j = row * n_cols + col
+            for down in range(1 + (top_share < 1)):
+                for right in range(1 + (left_share < 1)):
+                    cells[j, counts[j]] = (top + down) * col_bins + left + right
+                    shares[j, counts[j]] = abs(down - top_share) * abs(right - left_share)
+                    counts[j] += 1
+    return counts, cells, shares
+
+
+@inlined
 def _first_bin(position: int, n_positions: int, n_bins: int) -> tuple[int, float]:
     """Return the first bin that a position overlaps, and its share. The next bin has the rest."""
     first = position * n_bins // n_positions
     return first, min(1.0, ((first + 1) * n_positions - position * n_bins) / n_bins)
 
 
-@kernel
-def _add_to_bins(
-    code: Array, threshold: float, row: int, col: int, n_rows: int, n_cols: int, out: Array
-) -> None:
-    """Add ``code`` to its bins or, where ``threshold >= 0``, ``max(0, threshold - code)``."""
-    top, top_share = _first_bin(row, n_rows, out.shape[0])
-    left, left_share = _first_bin(col, n_cols, out.shape[1])
-    level = np.float32(threshold)
-    for down in range(1 + (top_share < 1)):
-        for right in range(1 + (left_share < 1)):
-            share = np.float32(abs(down - top_share) * abs(right - left_share))
-            cell = out[top + down, left + right]
-            if threshold >= 0:
-                for k in range(len(code)):
-                    margin = level - code[k]
-                    cell[k] += share * (margin if margin > 0 else np.float32(0))
-            else:
-                for k in range(len(code)):
-                    cell[k] += share * code[k]
+@inlined
+def _rectify(value: float) -> float:
+    return value if value > 0 else np.float32(0)  # type: ignore[return-value]
 
 
 @kernel
-def prepool(codes: Array, first_row: int, n_rows: int, out: Array) -> None:
-    n_images, rows, n_cols, _ = codes.shape
-    for image in range(n_images):
-        for row in range(rows):
-            for col in range(n_cols):
-                code = codes[image, row, col]
-                _add_to_bins(code, -1.0, first_row + row, col, n_rows, n_cols, out[image])
+def prepool(codes: Array, bins: Any, out: Array) -> None:
+    counts, cells, shares = bins
+    for image in range(len(codes)):
+        for j in range(len(counts)):
+            for n in range(counts[j]):
+                cell, share = cells[j, n], shares[j, n]
+                for k in range(codes.shape[2]):
+                    out[image, cell, k] += share * codes[image, j, k]
 
 
 @kernel
 def prepool_triangle(
-    products: Array, patches: Array, atom_norms: Array, first_row: int, n_rows: int, out: Array
+    products: Array, patches: Array, atom_norms: Array, bins: Any, out: Array
 ) -> None:
-    n_images, rows, n_cols, n_atoms = products.shape
+    counts, cells, shares = bins
+    n_images, _, n_atoms = products.shape
     distances = np.empty(n_atoms, np.float32)
     for image in range(n_images):
-        for row in range(rows):
-            for col in range(n_cols):
-                patch, product = patches[image, row, col], products[image, row, col]
-                norm = np.float32(0)
-                for i in range(len(patch)):
-                    norm += patch[i] * patch[i]
-                total = np.float32(0)
+        for j in range(len(counts)):
+            norm = np.float32(0)
+            for i in range(patches.shape[2]):
+                norm += patches[image, j, i] * patches[image, j, i]
+            total = np.float32(0)
+            for k in range(n_atoms):
+                # Rounding can leave the square of a zero distance just below zero.
+                square = norm + atom_norms[k] - np.float32(2) * products[image, j, k]
+                distances[k] = np.sqrt(abs(square))
+                total += distances[k]
+            mean = total / np.float32(n_atoms)
+            for n in range(counts[j]):
+                cell, share = np.uint64(cells[j, n]), shares[j, n]
                 for k in range(n_atoms):
-                    # Rounding can leave the square of a zero distance just below zero.
-                    distances[k] = np.sqrt(abs(norm + atom_norms[k] - np.float32(2) * product[k]))
-                    total += distances[k]
-                mean = total / n_atoms
-                _add_to_bins(distances, mean, first_row + row, col, n_rows, n_cols, out[image])
+                    out[image, cell, k] += share * _rectify(mean - distances[k])
 
 
 @kernel
@@ -108,6 +120,5 @@ def round_codes(maps: Array, floor: Array, gain: Array, out: Array) -> None:
     for i in range(len(maps)):
         values, levels = maps[i], out[i]
         for c in range(len(values)):
-            value = (values[c] - floor[c]) * gain[c]
-            root = np.sqrt(value if value > 0 else np.float32(0)) + np.float32(0.5)
+            root = np.sqrt(_rectify((values[c] - floor[c]) * gain[c])) + np.float32(0.5)
             levels[c] = np.int32(root if root < 255 else np.float32(255))

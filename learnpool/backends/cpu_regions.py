@@ -1,25 +1,26 @@
 """CPU kernels that pool codes over regions. Each works on channels ``start`` to ``stop``."""
 
+from typing import Any
+
 import numpy as np
 
 from learnpool.backends.base import Array
-from learnpool.backends.jit import kernel
-from learnpool.backends.simd import (
-    LANES,
-    REGIONS,
-    TILE,
-    copy_scaled,
-    decode,
-    load,
-    multiply_add,
-    prefetch,
-    store,
-)
+from learnpool.backends.jit import inlined, kernel
+from learnpool.backends.simd import load, prefetch, store
 
+# The accumulators of one image are a tile of four regions by eight channels.
+LANES, REGIONS = 8, 4
+TILE = LANES * REGIONS
 # A strip of channels by a run of summed terms is 28 kB of packed factors: a first-level cache.
 _STRIP = 256
 _RUN = 27
 _CACHE_LINE = 64
+
+
+@inlined
+def _decode(codes: Array, at: int, floor: Array, channel: int) -> Any:
+    values = load(codes, at, LANES)
+    return values * values if codes.itemsize == 1 else values - load(floor, channel, LANES)
 
 
 @kernel
@@ -46,12 +47,12 @@ def contract(
     most_vectors = (min(_STRIP, stop - start) + LANES - 1) // LANES
     packed = np.zeros(most_vectors * _RUN * TILE, np.float32)
     totals = np.empty(most_vectors * (n_kept + 1) * TILE, np.float32)
-    ones = np.ones(LANES, np.float32)
+    zeros = np.zeros(TILE, np.float32)
+    step = _CACHE_LINE // codes.itemsize
     for first in range(start, stop, _STRIP):
         n_vectors = (min(_STRIP, stop - first) + LANES - 1) // LANES
         for region in range(0, n_regions, REGIONS):
             n_tiled = min(REGIONS, n_regions - region)
-            totals[:] = 0
             for term in range(0, n_summed, _RUN):
                 run = summed[term : term + _RUN]
                 for b in range(len(run)):
@@ -60,30 +61,35 @@ def contract(
                         for v in range(n_vectors):
                             c = min(first + v * LANES, stop - LANES)
                             to = (v * _RUN + b) * TILE + r * LANES
-                            copy_scaled(packed, to, factors, row + c, gain, c)
+                            store(packed, to, load(factors, row + c, LANES) * load(gain, c, LANES))
                 for a in range(0, n_kept, 2):
                     for v in range(n_vectors):
                         c = min(first + v * LANES, stop - LANES)
                         upper, lower = kept[a] + c, kept[min(a + 1, n_kept - 1)] + c
-                        line = min(v // 2 * _CACHE_LINE // codes.itemsize, n_vectors * LANES - 1)
+                        # Each vector fetches one column of cache lines of the next pair.
+                        line = min(v // 2 * step, n_vectors * LANES - 1)
                         ahead = kept[min(a + 2 + v % 2, n_kept - 1)] + first + line
                         at = (a * n_vectors + v) * TILE
-                        one, two = load(totals, at), load(totals, at + n_vectors * TILE)
+                        one = two = load(zeros, 0, TILE)
+                        if term:
+                            one = load(totals, at, TILE)
+                            two = load(totals, at + n_vectors * TILE, TILE)
                         for b in range(len(run)):
                             offset = run[b]
                             prefetch(codes, ahead + offset)
-                            tile = load(packed, (v * _RUN + b) * TILE)
-                            one = multiply_add(tile, decode(codes, upper + offset, floor, c), one)
-                            two = multiply_add(tile, decode(codes, lower + offset, floor, c), two)
+                            tile = load(packed, (v * _RUN + b) * TILE, TILE)
+                            one = one + tile * _decode(codes, upper + offset, floor, c)
+                            two = two + tile * _decode(codes, lower + offset, floor, c)
                         store(totals, at, one)
                         store(totals, at + n_vectors * TILE, two)
-            for a in range(n_kept):
-                for r in range(n_tiled):
-                    row = (a * n_regions + region + r) * n_channels
-                    for v in range(n_vectors):
-                        c = min(first + v * LANES, stop - LANES)
-                        at = (a * n_vectors + v) * TILE + r * LANES
-                        copy_scaled(results, row + c, totals, at, ones, 0)
+                    # Totals leave after their last run, while they are still in cache.
+                    for done in range(a, min(a + 2, n_kept) if term + _RUN >= n_summed else 0):
+                        for r in range(n_tiled):
+                            row = (done * n_regions + region + r) * n_channels
+                            for v in range(n_vectors):
+                                c = min(first + v * LANES, stop - LANES)
+                                at = (done * n_vectors + v) * TILE + r * LANES
+                                store(results, row + c, load(totals, at, LANES))
 
 
 @kernel

@@ -12,79 +12,71 @@ _FOURTH_ROOT = np.sqrt(_SQUARE_ROOT)
 
 @kernel
 def standardise(
-    pooled: Array,
-    root: int,
-    mean: Array,
-    scale: Array,
-    measure: bool,
-    out: Array,
-    start: int,
-    stop: int,
+    values: Array, root: int, mean: Array, scale: Array, measure: bool, start: int, stop: int
 ) -> None:
-    n, width = len(pooled), stop - start
+    n, width = len(values), stop - start
     mean, scale = mean[start:stop], scale[start:stop]
+    first = np.empty(width, np.float32)
     sums, squares = np.zeros(width, np.float32), np.zeros(width, np.float32)
-    first = out[0, start:stop]
     for i in range(n):
-        a, r = pooled[i, start:stop], out[i, start:stop]
+        r = values[i, start:stop]
         if root == 4:
             for f in range(width):
-                r[f] = np.copysign(np.sqrt(np.sqrt(abs(a[f]) + _OFFSET)) - _FOURTH_ROOT, a[f])
+                r[f] = np.copysign(np.sqrt(np.sqrt(abs(r[f]) + _OFFSET)) - _FOURTH_ROOT, r[f])
         elif root == 2:
             for f in range(width):
-                r[f] = np.copysign(np.sqrt(abs(a[f]) + _OFFSET) - _SQUARE_ROOT, a[f])
-        else:
-            for f in range(width):
-                r[f] = a[f]
+                r[f] = np.copysign(np.sqrt(abs(r[f]) + _OFFSET) - _SQUARE_ROOT, r[f])
         # Moments about the first image do not cancel when a feature is nearly constant.
-        for f in range(width):
+        for f in range(width if i == 0 else 0):
+            first[f] = r[f]
+        for f in range(width if measure else 0):
             deviation = r[f] - first[f]
             sums[f] += deviation
             squares[f] += deviation * deviation
-    if measure:
-        for f in range(width):
-            mean[f] = first[f] + sums[f] / n
-            variance = max(squares[f] / n - (sums[f] / n) ** 2, 0.0)
-            scale[f] = 1 / np.sqrt(variance + VARIANCE_OFFSET)
+    for f in range(width if measure else 0):
+        mean[f] = first[f] + sums[f] / n
+        variance = max(squares[f] / n - (sums[f] / n) ** 2, 0.0)
+        scale[f] = 1 / np.sqrt(variance + VARIANCE_OFFSET)
     for i in range(n):
-        r = out[i, start:stop]
+        r = values[i, start:stop]
         for f in range(width):
             r[f] = (r[f] - mean[f]) * scale[f]
 
 
 @kernel
 def standardise_gradient(
-    pooled: Array,
     features: Array,
-    upstream: Array,
+    gradient: Array,
     root: int,
+    mean: Array,
     scale: Array,
     measure: bool,
-    out: Array,
     start: int,
     stop: int,
 ) -> None:
-    n, width = len(pooled), stop - start
-    scale = scale[start:stop]
+    n, width = len(features), stop - start
+    mean, scale = mean[start:stop], scale[start:stop]
+    deviation = np.empty(width, np.float32)
+    for f in range(width):
+        deviation[f] = 1 / scale[f] if scale[f] else 0
     through_mean, through_scale = np.zeros(width, np.float32), np.zeros(width, np.float32)
     share = np.float32(1 / n)
     for i in range(n if measure else 0):
-        g, z = upstream[i, start:stop], features[i, start:stop]
+        g, z = gradient[i, start:stop], features[i, start:stop]
         for f in range(width):
             through_mean[f] += share * g[f]
             through_scale[f] += share * g[f] * z[f]
     for i in range(n):
-        g, z = upstream[i, start:stop], features[i, start:stop]
-        a, result = pooled[i, start:stop], out[i, start:stop]
+        g, z = gradient[i, start:stop], features[i, start:stop]
         for f in range(width):
-            result[f] = (g[f] - through_mean[f] - z[f] * through_scale[f]) * scale[f]
+            g[f] = (g[f] - through_mean[f] - z[f] * through_scale[f]) * scale[f]
         if root == 4:
             for f in range(width):
-                magnitude = abs(a[f]) + _OFFSET
-                result[f] *= np.sqrt(np.sqrt(magnitude)) / (np.float32(4) * magnitude)
+                r = abs(z[f] * deviation[f] + mean[f]) + _FOURTH_ROOT
+                g[f] /= np.float32(4) * r * r * r
         elif root == 2:
             for f in range(width):
-                result[f] /= np.float32(2) * np.sqrt(abs(a[f]) + _OFFSET)
+                g[f] /= np.float32(2) * (abs(z[f] * deviation[f] + mean[f]) + _SQUARE_ROOT)
 
 
 @kernel
@@ -96,9 +88,11 @@ def momentum_step(
     rates: Array,
     lower: float,
     upper: float,
+    start: int,
+    stop: int,
 ) -> None:
     kept, low, high = np.float32(momentum), np.float32(lower), np.float32(upper)
-    for outer in range(len(value)):
+    for outer in range(start, stop):
         for group in range(len(rates)):
             x, v, d = value[outer, group], velocity[outer, group], direction[outer, group]
             rate = rates[group]

@@ -123,6 +123,13 @@ class CudaBackend(Backend):
             return self.xp.matmul(a[0], b[0])[None]
         return self.xp.matmul(a, b)
 
+    def eigh(self, matrices: Array) -> tuple[Array, Array]:
+        if len(matrices) > 1:
+            return super().eigh(matrices)
+        # CuPy gives every stack to the Jacobi solver, which is meant for small matrices.
+        values, vectors = super().eigh(matrices[0])
+        return values[None], vectors[None]
+
     def normalised_patches(
         self, images: Array, size: int, stride: int, regulariser: float, centre: Array
     ) -> Array:
@@ -211,31 +218,23 @@ class CudaBackend(Backend):
         return out
 
     def standardise(
-        self, pooled: Array, root: int, mean: Array, scale: Array, measure: bool
-    ) -> Array:
-        n, width = pooled.shape
-        out, mean, scale = self._empty(n, width), mean.reshape(width), scale.reshape(width)
+        self, values: Array, root: int, mean: Array, scale: Array, measure: bool
+    ) -> None:
+        n, width = values.shape
+        mean, scale = mean.reshape(width), scale.reshape(width)
         if measure:
-            self._launch("feature_moments", width, pooled, n, root, mean, scale)
-        self._launch("standardise", out.size, pooled, width, root, mean, scale, out)
-        return out
+            self._launch("feature_moments", width, values, n, root, mean, scale)
+        self._launch("standardise", values.size, values, width, root, mean, scale)
 
     def standardise_gradient(
-        self,
-        pooled: Array,
-        features: Array,
-        upstream: Array,
-        root: int,
-        scale: Array,
-        measure: bool,
-    ) -> Array:
-        n, width = pooled.shape
-        out, through = self._empty(n, width), self.xp.zeros((2, width), np.float32)
+        self, features: Array, gradient: Array, root: int, mean: Array, scale: Array, measure: bool
+    ) -> None:
+        n, width = features.shape
+        through = self.xp.zeros((2, width), np.float32)
         if measure:
-            self._launch("moment_gradients", width, features, upstream, n, *through)
-        args = (pooled, features, upstream, width, root, scale, *through, out)
-        self._launch("standardise_gradient", out.size, *args)
-        return out
+            self._launch("moment_gradients", width, features, gradient, n, *through)
+        args = (features, gradient, width, root, mean, scale, *through)
+        self._launch("standardise_gradient", features.size, *args)
 
     def momentum_step(
         self,

@@ -21,3 +21,9 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
         return njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:
         return njit(**_OPTIONS)(function)
+
+
+def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a helper that becomes part of each kernel that calls it."""
+    njit: Any = numba.njit
+    return njit(forceinline=True, **_OPTIONS)(function)

@@ -239,10 +239,10 @@ KERNEL feature_moments(
 }
 
 KERNEL standardise(
-    Index n_threads, const float* pooled, Index width, Index root, const float* mean,
-    const float* scale, float* out) {
+    Index n_threads, float* values, Index width, Index root, const float* mean,
+    const float* scale) {
     THREAD_OR_RETURN(t);
-    out[t] = (signed_root(pooled[t], root) - mean[t % width]) * scale[t % width];
+    values[t] = (signed_root(values[t], root) - mean[t % width]) * scale[t % width];
 }
 
 // The parts of the gradient that flow through a batch's own mean and standard deviation.
@@ -261,14 +261,14 @@ KERNEL moment_gradients(
 }
 
 KERNEL standardise_gradient(
-    Index n_threads, const float* pooled, const float* features, const float* upstream, Index width,
-    Index root, const float* scale, const float* through_mean, const float* through_scale,
-    float* out) {
+    Index n_threads, const float* features, float* gradient, Index width, Index root,
+    const float* mean, const float* scale, const float* through_mean, const float* through_scale) {
     THREAD_OR_RETURN(t);
     const Index f = t % width;
-    const float g = (upstream[t] - through_mean[f] - features[t] * through_scale[f]) * scale[f];
-    const float magnitude = fabsf(pooled[t]) + ROOT_OFFSET;
-    out[t] = g * nth_root(magnitude, root) / (root * magnitude);
+    const float g = (gradient[t] - through_mean[f] - features[t] * through_scale[f]) * scale[f];
+    const float centred = scale[f] ? features[t] / scale[f] : 0;
+    const float r = fabsf(centred + mean[f]) + nth_root(ROOT_OFFSET, root);
+    gradient[t] = root == 4 ? g / (4 * r * r * r) : root == 2 ? g / (2 * r) : g;
 }
 
 KERNEL momentum_step(

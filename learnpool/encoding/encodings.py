@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from learnpool.backends import Array, Backend
 
-Prepool = Callable[[Array, int, int, Array], None]
-"""Takes patches (n, rows, cols, length), and the other arguments of ``Backend.prepool``."""
+Prepool = Callable[[Array, Array, int, int, Array], None]
+"""Takes whitened patches (n, rows, cols, length), their products with the atoms, and the other
+arguments of ``Backend.prepool``."""
 
 
 class Encoding(ABC):
@@ -20,20 +21,16 @@ class Encoding(ABC):
         """Return a function that encodes patches and adds their codes to the pre-pooling bins."""
 
 
-def _products(patches: Array, atoms_as_columns: Array) -> Array:
-    flat = patches.reshape(-1, patches.shape[-1]) @ atoms_as_columns
-    return flat.reshape(*patches.shape[:-1], -1)
-
-
 @dataclass(frozen=True)
 class Triangle(Encoding):
     """``max(0, mean(z) - z_k)``, where ``z`` are the distances from the patch to the atoms."""
 
     def prepare(self, backend: Backend, atoms: Array) -> Prepool:
-        columns, norms = backend.asarray(atoms.T), (atoms * atoms).sum(axis=1)
+        norms = (atoms * atoms).sum(axis=1)
 
-        def prepool(patches: Array, first_row: int, n_rows: int, out: Array) -> None:
-            products = _products(patches, columns)
+        def prepool(
+            patches: Array, products: Array, first_row: int, n_rows: int, out: Array
+        ) -> None:
             backend.prepool_triangle(products, patches, norms, first_row, n_rows, out)
 
         return prepool

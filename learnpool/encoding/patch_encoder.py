@@ -230,25 +230,27 @@ class PatchEncoder(TransformerMixin, BaseEstimator):
         )
         prepool = self._encoding().prepare(backend, atoms)
         size, stride = int(self.patch_size), int(self.stride)
+        banks = [zca, backend.matmul(zca, atoms.T)]
+        whiten_and_project = backend.patch_filter(banks, size, stride, CONTRAST_REGULARISER, mean)
         n_rows, n_cols = self._positions(self.image_shape_)
-        patch_bytes = 4 * (self.map_shape_[2] + 2 * len(mean))
+        patch_bytes = 4 * (self.map_shape_[2] + len(mean))
         n_patches = max(_FEWEST_PATCHES, backend.block_bytes // patch_bytes)
-
         n_images = max(1, n_patches // (n_rows * n_cols))
+        # Large images go in strips, of whole Winograd tiles.
+        strips = spans(n_rows, max(n_patches // n_cols // 3, 1) * 3)
 
         def encode(images: Array) -> Array:
             pixels = self.pixel_scale_.apply(images, backend)
             maps = backend.xp.zeros((len(pixels), *self.map_shape_), np.float32)
-            for some, rows in product(spans(len(maps), n_images), spans(n_rows, n_patches // n_cols)):
+            for some, rows in product(spans(len(maps), n_images), strips):
                 lines = slice(rows.start * stride, (rows.stop - 1) * stride + size)
-                strip = backend.asarray(pixels[some, lines])
-                patches = backend.normalised_patches(strip, size, stride, CONTRAST_REGULARISER, mean)
-                white = patches.reshape(-1, len(mean)) @ zca
-                prepool(white.reshape(patches.shape), rows.start, n_rows, maps[some])
+                patches, products = whiten_and_project(backend.asarray(pixels[some, lines]))
+                prepool(patches, products, rows.start, n_rows, maps[some])
+                del patches, products  # The next strip then reuses their memory, still in cache.
             return maps
 
         image_bytes = max(4 * math.prod(self.map_shape_), 8 * math.prod(self.image_shape_))
-        return encode, n_images * int(np.clip(backend.block_bytes // (n_images * image_bytes), 1, 16))
+        return encode, n_images * max(1, backend.block_bytes // 2 // (n_images * image_bytes))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

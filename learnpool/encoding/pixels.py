@@ -67,7 +67,8 @@ class PixelScale:
         outside = float(((pixels < lowest) | (pixels > highest)).mean())
         typical_range = float(np.median(to_numpy(pixels.max(axis=1) - pixels.min(axis=1))))
         too_wide = outside > 0.1 or typical_range > 8 * (self.maximum - self.minimum) > 0
-        faint = max(-least, most) < max(-self.low, self.high) / 8 and most - least < span / 8
+        share = 1 / 8 if many or self.dtype != images.dtype.name else 1 / 50
+        faint = max(-least, most) < share * max(-self.low, self.high) and most - least < share * span
         dull = many and not both_bytes and most - least < min(self.narrow, 0.6 * span)
         too_narrow = most > least and (dull or (faint and (many or not both_bytes)))
         if too_wide or too_narrow:

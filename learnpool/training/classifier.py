@@ -314,7 +314,7 @@ class LearnedPoolingClassifier(
         chain = Chain(
             Regions(backend, weights, self.pooling_weights_.shape[1:3], self.pooling_),
             Scaling(backend, self.root, self.feature_mean_, self.feature_scale_),
-            Linear(backend, self.coef_.T[None], self.intercept_),
+            Linear(backend, self.coef_[None], self.intercept_),
         )
         return lambda codes: chain.forward(codes)[0][0]
 

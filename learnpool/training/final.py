@@ -1,6 +1,7 @@
 """The final classifier: a linear model on the pooled features, solved to convergence."""
 
 import warnings
+from collections.abc import Callable
 from functools import reduce
 from operator import add
 from typing import NamedTuple
@@ -48,7 +49,8 @@ def fill_features(
     zero, one = xp.zeros(width, np.float32), xp.ones(width, np.float32)
     sums, squares = xp.zeros((2, width))
     for block, codes in zip(blocks, data.store.batches(backend, data.rows, blocks), strict=True):
-        roots = backend.standardise(regions.forward(codes)[0], root, zero, one, False)
+        roots, _ = regions.forward(codes)
+        backend.standardise(roots, root, zero, one, False)
         table.write(block.start, roots)
         if block.start < data.n_train:
             exact = roots.astype(np.float64)
@@ -61,7 +63,8 @@ def fill_features(
 
     def standardise(block: slice) -> None:
         roots = backend.asarray(table.read(block))
-        table.write(block.start, backend.standardise(roots, 1, mean, scale, False))
+        backend.standardise(roots, 1, mean, scale, False)
+        table.write(block.start, roots)
 
     backend.map(standardise, blocks)
     return to_numpy(mean), to_numpy(scale)
@@ -70,7 +73,7 @@ def fill_features(
 class LinearProblem:
     """``mean loss + alpha/2 |coef|^2`` on a table of features.
 
-    A solution is (features + 1, classes), with the intercept, which is not penalised, last.
+    A solution is (classes, features + 1), with the intercept, which is not penalised, last.
     """
 
     def __init__(
@@ -82,34 +85,34 @@ class LinearProblem:
         sample = backend.asarray(table.read(slice(0, min(SAMPLE_SIZE, data.n_train))))
         self._covariance = Covariance(backend, sample[None], RANK, seed)
 
-    def _scores(self, solution: Array, block: slice) -> tuple[Array, Array]:
+    def _scores(self, coef: Array, solution: Array, block: slice) -> tuple[Array, Array]:
         features = self._backend.asarray(self._table.read(block))
-        return features, features @ solution[:-1] + solution[-1]
+        return features, self._backend.matmul(features, coef.T) + solution[:, -1]
 
     def scores(self, solution: Array, start: int) -> tuple[Array, Array]:
         """Return the scores and labels of the images from ``start`` on."""
         blocks = spans(self._table.shape[0], self._block_size, start)
-        scores = self._backend.map(lambda block: self._scores(solution, block)[1], blocks)
+        coef = self._backend.asarray(solution[:, :-1])
+        scores = self._backend.map(lambda block: self._scores(coef, solution, block)[1], blocks)
         return self._backend.xp.concatenate(scores), self._labels[start:]
 
     def value_and_gradient(self, solution: Array, n: int, alpha: float) -> tuple[float, Array]:
         """Evaluate the objective on the first ``n`` images, reading each block once."""
-        xp = self._backend.xp
+        xp, coef = self._backend.xp, self._backend.asarray(solution[:, :-1])
 
         def accumulate(images: slice) -> tuple[Array, Array]:
             total, gradient = 0.0, xp.zeros_like(solution)
             for block in spans(images.stop, self._block_size, images.start):
-                features, scores = self._scores(solution, block)
+                features, scores = self._scores(coef, solution, block)
                 loss, slopes = self._loss(scores[None], self._labels[block])
                 total = total + loss[0]
-                gradient[:-1] += features.T @ slopes[0]
-                gradient[-1] += slopes[0].sum(axis=0)
+                gradient[:, :-1] += self._backend.matmul(slopes[0].T, features)
+                gradient[:, -1] += slopes[0].sum(axis=0)
             return total, gradient
 
         parts = self._backend.map(accumulate, spans(n, max(self._block_size, -(-n // N_TASKS))))
         total, gradient = (reduce(add, terms) / n for terms in zip(*parts, strict=True))
-        coef = solution[:-1]
-        gradient[:-1] += alpha * coef
+        gradient[:, :-1] += alpha * coef
         return float(total + alpha / 2 * (coef * coef).sum(dtype=np.float64)), gradient
 
     def solve(self, start: Array, n: int, alpha: float, tolerance: float) -> tuple[Array, bool]:
@@ -117,8 +120,8 @@ class LinearProblem:
         curvature = self._loss.curvature
 
         def precondition(gradient: Array) -> Array:
-            coef = self._covariance.solve(gradient[None, :-1], alpha / curvature)[0]
-            return self._backend.xp.concatenate([coef, gradient[-1:]]) / curvature
+            coef = self._covariance.solve(gradient[None, :, :-1], alpha / curvature)[0]
+            return self._backend.xp.concatenate([coef, gradient[:, -1:]], axis=1) / curvature
 
         def function(solution: Array) -> tuple[float, Array]:
             return self.value_and_gradient(solution, n, alpha)
@@ -137,6 +140,31 @@ def _calibrate(
     return float(totals.min()) / len(labels), float(_TEMPERATURES[totals.argmin()])
 
 
+class _Trial(NamedTuple):
+    loss: float
+    temperature: float
+    alpha: float
+    solution: Array
+
+
+def _search_alpha(attempt: Callable[[float, Array], _Trial], best: _Trial) -> _Trial:
+    """Walk downhill in ``log(alpha)``, and end at the vertex of a parabola through the last three."""
+    factor, behind = _ALPHA_STEP, attempt(best.alpha * _ALPHA_STEP, best.solution)
+    if behind.loss < best.loss:
+        best, behind = behind, best
+    else:
+        factor = 1 / factor
+    for _ in range(_MOST_ALPHA_STEPS):
+        ahead = attempt(best.alpha * factor, best.solution)
+        if ahead.loss > best.loss:
+            vertex = (behind.loss - ahead.loss) / (2 * (behind.loss - 2 * best.loss + ahead.loss))
+            return best._replace(alpha=best.alpha * factor**vertex)
+        if ahead.loss > best.loss * (1 - 1e-3):
+            break
+        best, behind = ahead, best
+    return best
+
+
 def fit_final(
     backend: Backend,
     table: Table,
@@ -149,25 +177,17 @@ def fit_final(
 ) -> FinalFit:
     """Fit on all images. Held-out ones first set the temperature and, with ``search``, ``alpha``."""
     problem = LinearProblem(backend, table, data, loss, seed)
-    solution = backend.xp.zeros((table.shape[1] + 1, len(class_weights)), np.float32)
+    solution = backend.xp.zeros((len(class_weights), table.shape[1] + 1), np.float32)
     n, temperature = table.shape[0], 1.0
     if data.n_validation:
 
-        def attempt(alpha: float, start: Array) -> tuple[float, float, float, Array]:
+        def attempt(alpha: float, start: Array) -> _Trial:
             found, _ = problem.solve(start, data.n_train, alpha, _SEARCH_TOLERANCE)
             scores, labels = problem.scores(found, data.n_train)
-            return *_calibrate(backend, scores, labels, class_weights), alpha, found
+            return _Trial(*_calibrate(backend, scores, labels, class_weights), alpha, found)
 
-        best = first = attempt(alpha, solution)
-        for factor in (_ALPHA_STEP, 1 / _ALPHA_STEP) if search else ():
-            for _ in range(_MOST_ALPHA_STEPS):
-                candidate = attempt(best[2] * factor, best[3])
-                if candidate[0] >= best[0] * (1 - 1e-3):
-                    break
-                best = candidate
-            if best is not first:
-                break
-        _, temperature, alpha, solution = best
+        best = attempt(alpha, solution)
+        _, temperature, alpha, solution = _search_alpha(attempt, best) if search else best
     solution, converged = problem.solve(solution, n, alpha, _FINAL_TOLERANCE)
     if not converged:
         message = f"The final classifier did not converge with alpha={alpha:g}. Raise alpha."
@@ -175,4 +195,4 @@ def fit_final(
     solution = to_numpy(solution) / temperature
     if not np.isfinite(solution).all():
         raise FloatingPointError("The final classifier diverged. Raise alpha, or clip the codes.")
-    return FinalFit(solution[:-1].T.copy(), solution[-1].copy(), alpha, temperature)
+    return FinalFit(solution[:, :-1].copy(), solution[:, -1].copy(), alpha, temperature)

@@ -59,7 +59,7 @@ class Objective:
         )
         prior = np.tile(np.log(mass / mass.mean()), n_groups)
         self.linear = Linear(
-            backend, np.zeros((n_groups, self.n_features, n_classes)), prior, terms.alpha
+            backend, np.zeros((n_groups, n_classes, self.n_features)), prior, terms.alpha
         )
         self._chain = Chain(self.regions, self._scaling, self.linear)
         self.parameters = self._chain.parameters

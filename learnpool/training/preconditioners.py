@@ -28,22 +28,23 @@ class Covariance:
             basis = xp.linalg.qr(matmul(features.swapaxes(1, 2), matmul(features, basis)))[0]
             projected = matmul(features, basis)
         scatter = matmul(projected.swapaxes(1, 2), projected).astype(np.float64)
-        values, vectors = xp.linalg.eigh(scatter / n)
+        values, vectors = backend.eigh(scatter / n)
         vectors = backend.asarray(vectors, np.float32)
-        self._vectors = vectors if basis is None else matmul(basis, vectors)
+        vectors = vectors if basis is None else matmul(basis, vectors)
+        self._vectors = backend.asarray(vectors.swapaxes(1, 2))
         self._values = xp.maximum(values, 0).astype(np.float32)[:, :, None]
         total = xp.einsum("gnf,gnf->gf", features, features).sum(axis=1) / n
         self._remainder = xp.maximum(total - self._values.sum(axis=(1, 2)), 0)
 
     def solve(self, gradient: Array, damping: float) -> Array:
-        """Return ``(covariance + damping)^-1 gradient`` for (groups, features, classes).
+        """Return ``gradient (covariance + damping)^-1`` for (groups, classes, features).
 
         Directions past the leading ones are given the least of the leading eigenvalues.
         """
         matmul, inverse = self._backend.matmul, self._inverse(damping)
         rest = inverse[:, :1]
-        leading = matmul(self._vectors.swapaxes(1, 2), gradient) * (inverse - rest)
-        return matmul(self._vectors, leading) + rest * gradient
+        leading = matmul(self._vectors, gradient.swapaxes(1, 2)) * (inverse - rest)
+        return matmul(leading.swapaxes(1, 2), self._vectors) + rest * gradient
 
     def dimension(self, damping: float) -> Array:
         """Return each group's mean of ``x' solve(x)``: the features that ``solve`` makes count."""

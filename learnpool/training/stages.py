@@ -85,7 +85,7 @@ class Scaling(Stage):
     """Takes a root of pooled features and standardises them, into (groups, n, features).
 
     While ``measure`` is set, each batch is standardised by its own mean and deviation, and they
-    are kept. Otherwise ``mean`` and ``scale`` are frozen.
+    are kept. Otherwise ``mean`` and ``scale`` are frozen. Both steps overwrite their input.
     """
 
     def __init__(
@@ -103,26 +103,25 @@ class Scaling(Stage):
 
     def forward(self, inputs: Array) -> tuple[Array, Backward]:
         backend, n, measure = self._backend, len(inputs), self.measure
-        features = backend.standardise(inputs, self._root, self.mean, self.scale, measure)
+        backend.standardise(inputs, self._root, self.mean, self.scale, measure)
 
         def backward(upstream: Array) -> Array:
             by_group = upstream.reshape(self._n_groups, n, self._n_regions, -1)
             flat = backend.asarray(by_group.transpose(1, 2, 0, 3)).reshape(n, -1)
-            return backend.standardise_gradient(
-                inputs, features, flat, self._root, self.scale, measure
-            )
+            backend.standardise_gradient(inputs, flat, self._root, self.mean, self.scale, measure)
+            return flat
 
-        by_region = features.reshape(n, self._n_regions, self._n_groups, -1)
+        by_region = inputs.reshape(n, self._n_regions, self._n_groups, -1)
         return by_region.transpose(2, 0, 1, 3).reshape(self._n_groups, n, -1), backward
 
 
 class Linear(Stage):
-    """Scores features with ``coef`` (groups, features, classes), penalised by ``alpha/2 |coef|^2``."""
+    """Scores features with ``coef`` (groups, classes, features), penalised by ``alpha/2 |coef|^2``."""
 
     def __init__(self, backend: Backend, coef: Array, intercept: Array, alpha: float = 0.0) -> None:
         self._backend, self.alpha = backend, float(alpha)
         self.coef = backend.asarray(coef, np.float32)
-        self.intercept = backend.asarray(intercept, np.float32).reshape(len(coef), 1, coef.shape[2])
+        self.intercept = backend.asarray(intercept, np.float32).reshape(len(coef), 1, coef.shape[1])
         self.parameters = tuple(
             Parameter(array.reshape(1, len(coef), -1)) for array in (self.coef, self.intercept)
         )
@@ -132,11 +131,11 @@ class Linear(Stage):
 
         def backward(upstream: Array) -> Array:
             coef, intercept = self.parameters
-            coef.gradient = matmul(inputs.swapaxes(1, 2), upstream).reshape(coef.value.shape)
+            coef.gradient = matmul(upstream.swapaxes(1, 2), inputs).reshape(coef.value.shape)
             intercept.gradient = upstream.sum(axis=1)[None]
-            return matmul(upstream, self.coef.swapaxes(1, 2))
+            return matmul(upstream, self.coef)
 
-        return matmul(inputs, self.coef) + self.intercept, backward
+        return matmul(inputs, self.coef.swapaxes(1, 2)) + self.intercept, backward
 
     def penalise(self) -> Array | float:
         coef = self.parameters[0]

@@ -1,0 +1,96 @@
+import sys
+
+import host_cupy
+import matplotlib
+import pytest
+from hypothesis import HealthCheck, settings
+from sklearn.datasets import load_digits
+
+from learnpool import ImageClassifier, PatchEncoder, backends
+from learnpool.backends import cuda, open_backend
+
+matplotlib.use("agg")
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    max_examples=25,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="run the GPU tests on a card")
+
+
+def pytest_report_header(config):
+    return (
+        f"GPU tests: {cuda.usable_gpu() if config.getoption('--gpu') else 'on the host, no card'}"
+    )
+
+
+@pytest.fixture(scope="session", autouse=True)
+def automatic_device():
+    """Tests name the GPU when they mean it. This yields the real chooser."""
+    chooser = backends._automatic_device.__wrapped__
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(backends, "_automatic_device", lambda: "cpu")
+        yield chooser
+
+
+@pytest.fixture(scope="session")
+def host_kernels(tmp_path_factory):
+    return host_cupy.compile_for_host(cuda.kernel_source(), tmp_path_factory.mktemp("kernels"))
+
+
+@pytest.fixture
+def forget_gpu():
+    caches = (cuda.usable_gpu, cuda._module)
+    for cache in caches:
+        cache.cache_clear()
+    yield
+    for cache in caches:
+        cache.cache_clear()
+
+
+@pytest.fixture
+def stand_in(host_kernels, monkeypatch, forget_gpu):
+    module = host_cupy.make_module(host_kernels)
+    monkeypatch.setitem(sys.modules, "cupy", module)
+    host_cupy.events.clear()
+    return module
+
+
+@pytest.fixture
+def cupy(request):
+    """CuPy itself with ``--gpu``, and otherwise its stand-in."""
+    on_card = request.config.getoption("--gpu")
+    return cuda.import_cupy() if on_card else request.getfixturevalue("stand_in")
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda":
+        request.getfixturevalue("cupy")
+    return request.param
+
+
+@pytest.fixture
+def backend(device):
+    with open_backend(device, 2) as opened:
+        yield opened
+
+
+@pytest.fixture(scope="session")
+def digits():
+    data = load_digits()
+    data.images.flags.writeable = False
+    return data.images[:1200], data.target[:1200], data.images[1200:], data.target[1200:]
+
+
+@pytest.fixture(scope="session")
+def digits_model(digits):
+    encoder = PatchEncoder(16, patch_size=3, prepool=1)
+    return ImageClassifier(encoder, random_state=0).fit(*digits[:2])

@@ -1,0 +1,178 @@
+import numpy as np
+import pytest
+import reference
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.cluster import KMeans as ReferenceKMeans
+from sklearn.datasets import load_sample_image
+
+from learnpool import PatchEncoder
+from learnpool.backends import to_numpy
+from learnpool.encoding import KMeans
+
+
+@pytest.fixture(scope="module")
+def photos():
+    tiles = load_sample_image("china.jpg")[:384].reshape(6, 64, 10, 64, 3).swapaxes(1, 2)
+    return tiles.reshape(60, 64, 64, 3)[:, ::2, ::2]
+
+
+@pytest.mark.parametrize(
+    ("shape", "settings", "grid"),
+    [
+        ((32, 32, 3), {}, (9, 9)),
+        ((21, 13, 1), {"patch_size": 4}, (6, 4)),
+        ((30, 41, 5), {"patch_size": 3, "stride": 2, "prepool": 4}, (4, 5)),
+        ((12, 20, 3), {"grid_shape": (2, 4)}, (2, 4)),
+        ((150, 140, 3), {"grid_shape": 7}, (7, 7)),
+        ((6, 6, 2), {}, (1, 1)),
+    ],
+)
+def test_maps_match_the_formulas(device, shape, settings, grid):
+    images = np.random.default_rng(0).integers(0, 256, (3, *shape), np.uint8)
+    encoder = PatchEncoder(20, n_patches=2000, device=device, random_state=0, **settings).fit(
+        images
+    )
+    codes = reference.triangle(reference.white_patches(encoder, images[:1]), encoder.components_)
+    maps = encoder.transform(images)
+    assert maps.shape == (3, *grid, 20)
+    assert_allclose(maps[:1], reference.prepool(codes, grid), atol=5e-3, rtol=1e-4)
+    assert_allclose(maps[0].sum((0, 1), dtype=float), codes.sum((0, 1, 2)), atol=5e-3, rtol=1e-4)
+
+
+def test_whitening_is_regularised_zca(device, photos):
+    encoder = PatchEncoder(4, device=device).fit(photos[:9])
+    scale = encoder.pixel_scale_
+    x = reference.patches(photos[:9] * (255 / (scale.high - scale.low)), 6).reshape(-1, 108)
+    values, vectors = np.linalg.eigh(np.cov(x.T))
+    assert_allclose(encoder.mean_, x.mean(0), atol=1e-4)
+    assert_allclose(encoder.whitening_, vectors / np.sqrt(values + 0.1) @ vectors.T, atol=1e-3)
+
+
+def test_kmeans_is_as_tight_as_scikit_learns(backend, photos):
+    white = reference.white_patches(PatchEncoder(2).fit(photos), photos).reshape(-1, 108)[::10]
+    patches = backend.asarray(white, np.float32)
+    atoms = to_numpy(KMeans().learn(backend, patches, 16, np.random.default_rng(0)))
+    inertia = ((white[:, None] - atoms) ** 2).sum(2).min(1).sum()
+    assert inertia < 1.02 * ReferenceKMeans(16, random_state=0).fit(white).inertia_
+
+
+SCALES = {
+    "uint8": lambda x: x,
+    "12 bits": lambda x: x.astype(np.uint16) * 16,
+    "0 to 1": lambda x: x / 255,
+    "0 to 255": lambda x: x.astype(np.float32),
+    "-1 to 1": lambda x: x / 127.5 - 1,
+    "standardised": lambda x: (x - 120.0) / 60,
+    "tiny": lambda x: x * 1e-40,
+    "offset": lambda x: x + 1e9,
+}
+
+
+@pytest.fixture(scope="module")
+def full_range(photos):
+    low, high = (f(photos, axis=(1, 2, 3), keepdims=True) for f in (np.min, np.max))
+    return ((photos - low) / (high - low) * 255).astype(np.uint8)
+
+
+@pytest.mark.parametrize("fitted", SCALES)
+def test_any_pixel_scale_trains_alike_and_no_other_passes_silently(full_range, fitted):
+    def fit(images):
+        return PatchEncoder(8, n_patches=3000, dictionary=KMeans(1), random_state=0).fit(images)
+
+    expected = fit(full_range).transform(full_range)
+    encoder = fit(SCALES[fitted](full_range))
+    for name, convert in SCALES.items():
+        if name == fitted or {name, fitted} == {"uint8", "0 to 255"}:
+            assert_allclose(encoder.transform(convert(full_range)), expected, atol=0.05)
+        else:
+            with pytest.raises(ValueError, match="pixel scale"):
+                encoder.transform(convert(full_range))
+
+
+def test_one_image_on_another_scale_is_refused(photos):
+    with pytest.raises(ValueError, match="pixel scale"):
+        PatchEncoder(4).fit(photos).transform(photos[20:21] / 255)
+    with pytest.raises(ValueError, match="pixel scale"):
+        PatchEncoder(4).fit(photos / 255).transform(photos[20:21])
+
+
+@pytest.mark.parametrize("convert", [SCALES["uint8"], SCALES["0 to 1"]])
+def test_dark_flat_and_ordinary_images_pass_alone(photos, convert):
+    encoder = PatchEncoder(4).fit(convert(photos))
+    for image in (*photos, photos[20] // 12, photos[0] * 0, photos[0] * 0 + 255):
+        assert np.isfinite(encoder.transform(convert(image[None]))).all()
+
+
+def test_hot_pixels_do_not_set_the_scale(photos):
+    images = photos.astype(np.uint16) * 16
+    clean = PatchEncoder(2).fit(images).pixel_scale_
+    images[:, 5, 5, 0] = 65535
+    assert PatchEncoder(2).fit(images).pixel_scale_.high == pytest.approx(clean.high, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    "images",
+    [np.full((5, 9, 9), 7.0), np.zeros((1, 6, 6, 3), np.uint8), np.eye(9, dtype=bool)[None]],
+    ids=["constant", "one patch", "few distinct patches"],
+)
+def test_degenerate_images_give_finite_maps(device, images):
+    encoder = PatchEncoder(50, device=device).fit(images)
+    assert np.isfinite(encoder.components_).all()
+    assert np.isfinite(encoder.transform(images)).all()
+
+
+@pytest.mark.parametrize(
+    ("images", "cause"),
+    [
+        (np.full((4, 9, 9), np.nan), "NaN"),
+        (np.full((4, 9, 9), np.inf), "infinity"),
+        (np.zeros((4, 3, 32, 32)), "channels-first"),
+        (np.zeros((4, 1, 28, 20)), "channels-first"),
+        (np.zeros((4, 5, 9)), "smaller than a patch.*6x6"),
+        (np.zeros((4, 64)), "Reshape"),
+        (np.zeros((4, 9, 9, 0)), "empty"),
+        (np.zeros((2, 9, 9, 300)), "8192"),
+        ([np.zeros((9, 9)), np.zeros((9, 8))], "one shape"),
+    ],
+)
+def test_bad_images_name_the_cause(images, cause):
+    with pytest.raises(ValueError, match=cause):
+        PatchEncoder(4).fit(images)
+
+
+def test_changed_images_name_the_cause(photos):
+    encoder = PatchEncoder(4).fit(photos)
+    for images, cause in [
+        (photos[:, :30], r"shape \(32, 32, 3\).*\(30, 32, 3\)"),
+        (photos.transpose(0, 3, 1, 2), "channels-first"),
+        (photos[0], r"X\[None\]"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            encoder.transform(images)
+    with pytest.raises(ValueError, match="Fit it again"):
+        encoder.set_params(patch_size=5).transform(photos)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"n_components": 0},
+        {"stride": 1.5},
+        {"grid_shape": (28, 2)},
+        {"encoding": "square"},
+        {"dictionary": None},
+        {"whitening_regulariser": 0},
+        {"device": "tpu"},
+        {"n_jobs": 0},
+    ],
+)
+def test_bad_settings_are_named(photos, setting):
+    with pytest.raises(ValueError, match=next(iter(setting))):
+        PatchEncoder(**setting).fit(photos)
+
+
+def test_layout_and_threads_do_not_change_the_maps(photos):
+    first, second = (PatchEncoder(24, n_jobs=n, random_state=3) for n in (1, 2))
+    expected = first.fit_transform(np.ascontiguousarray(photos))
+    assert_array_equal(second.fit_transform(np.asfortranarray(photos)), expected)
+    assert_array_equal(second.transform(list(photos.astype(">u2"))), expected)

@@ -1,0 +1,174 @@
+import sys
+
+import host_cupy
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from reference import planted_maps
+from sklearn.base import clone
+from sklearn.model_selection import cross_val_score
+
+from learnpool import FixedPooling, LearnedPoolingClassifier, PatchEncoder, load, save
+from learnpool.backends import cuda, on_gpu, to_numpy
+from learnpool.errors import GpuUnavailableError
+from learnpool.storage import Budget
+from learnpool.training.solvers import Descent
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="NVRTC is installed on Linux only")
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
+def test_nvrtc_compiles_every_kernel(architecture):
+    from cuda.bindings import nvrtc
+
+    source = cuda.kernel_source()
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernels.cu", 0, [], [])
+    options = [option.encode() for option in (*cuda.COMPILE_OPTIONS, f"-arch={architecture}")]
+    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+    nvrtc.nvrtcGetProgramLog(program, log)
+    assert (status, log.strip(b" \0")) == (nvrtc.nvrtcResult.NVRTC_SUCCESS, b"")
+    ptx = b" " * nvrtc.nvrtcGetPTXSize(program)[1]
+    nvrtc.nvrtcGetPTX(program, ptx)
+    assert ptx.count(b".entry ") == source.count("\nKERNEL ") > 10
+
+
+def test_the_stand_in_refuses_host_arrays(stand_in):
+    array = stand_in.ones(3)
+    for mistake in (
+        lambda: array + np.ones(3),
+        lambda: np.asarray(array),
+        lambda: stand_in.exp(np.ones(3)),
+    ):
+        with pytest.raises(TypeError):
+            mistake()
+
+
+def test_both_devices_learn_alike_and_share_models(cupy, digits, digits_model, tmp_path):
+    on_card = clone(digits_model).set_params(device="cuda").fit(*digits[:2])
+    assert on_card.score(*digits[2:]) == pytest.approx(digits_model.score(*digits[2:]), abs=0.01)
+    fitted = [*vars(on_card.encoder_).values(), *vars(on_card.classifier_).values()]
+    assert not any(map(on_gpu, fitted))
+    save(on_card, tmp_path / "model.npz")
+    assert_allclose(
+        load(tmp_path / "model.npz").predict_proba(digits[2]),
+        on_card.predict_proba(digits[2]),
+        atol=0.01,
+    )
+    save(digits_model, tmp_path / "model.npz")
+    moved = load(tmp_path / "model.npz").set_params(device="cuda")
+    assert_allclose(
+        moved.predict_proba(digits[2]), digits_model.predict_proba(digits[2]), atol=0.01
+    )
+
+
+class ForeignTensor:
+    """Offers DLPack and nothing else."""
+
+    def __init__(self, array):
+        self.array = array
+
+    def __dlpack_device__(self):
+        return self.array.__dlpack_device__()
+
+    def __dlpack__(self, **options):
+        real = not isinstance(self.array, host_cupy.DeviceArray)
+        return self.array.__dlpack__(**options) if real else self.array
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.uint8])
+def test_device_tensors_stay_on_the_device(cupy, digits, dtype):
+    images = cupy.asarray(digits[0].astype(dtype))
+    maps = PatchEncoder(16, patch_size=3, prepool=1, device="cuda").fit_transform(
+        ForeignTensor(images)
+    )
+    maps = ForeignTensor(maps.astype(np.float16))
+    model = LearnedPoolingClassifier(max_iter=3, device="cuda").fit(maps, cupy.asarray(digits[1]))
+    assert model.score(maps, cupy.asarray(digits[1])) > 0.95
+    assert on_gpu(model.transform(maps))
+    assert on_gpu(FixedPooling(pooling="max", device="cuda").fit_transform(maps))
+    assert host_cupy.events["downloaded bytes"] < maps.array.nbytes / 4
+
+
+def test_device_arrays_work_in_cross_validation_and_on_the_cpu(cupy, digits, digits_model):
+    X, y = planted_maps(600)
+    scores = cross_val_score(
+        LearnedPoolingClassifier(device="cuda", random_state=0), cupy.asarray(X), y, cv=2
+    )
+    assert scores.min() > 0.8
+    assert (
+        clone(digits_model)
+        .fit(cupy.asarray(digits[0]), digits[1])
+        .score(cupy.asarray(digits[2]), digits[3])
+        > 0.95
+    )
+    assert_allclose(
+        to_numpy(FixedPooling("whole").fit_transform(cupy.asarray(X))), X.sum((1, 2)), rtol=1e-5
+    )
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """What the stand-in counted during each training pass."""
+    counted, run_pass = [], Descent.run_pass
+
+    def counting(*args):
+        before = host_cupy.events.copy()
+        loss = run_pass(*args)
+        counted.append(host_cupy.events - before)
+        return loss
+
+    monkeypatch.setattr(Descent, "run_pass", counting)
+    return counted
+
+
+def test_a_pass_never_waits_and_groups_share_their_launches(stand_in, passes):
+    for batch_size in (None, 2):
+        settings = {
+            "channel_batch_size": batch_size,
+            "smoothness": 0.1,
+            "max_iter": 1,
+            "device": "cuda",
+        }
+        LearnedPoolingClassifier(**settings).fit(*planted_maps(1000))
+    joint, grouped = passes
+    assert joint["waits"] == grouped["waits"] == 0
+    assert joint["launches"] == grouped["launches"] > 100
+    assert max(joint["uploads"], grouped["uploads"]) < 8
+
+
+@pytest.mark.parametrize("memory_budget", [None, 1], ids=["from memory", "from disk"])
+def test_codes_stream_when_the_card_is_full(cupy, digits, digits_model, monkeypatch, memory_budget):
+    model = clone(digits_model).set_params(device="cuda", classifier__max_iter=3)
+    expected = model.fit(*digits[:2]).classifier_.coef_
+    places = []
+
+    def never_the_card(budget, n_bytes):
+        places.append("host" if n_bytes <= budget.free else None)
+        return places[-1]
+
+    monkeypatch.setattr(Budget, "_place", never_the_card)
+    model.set_params(memory_budget=memory_budget).fit(*digits[:2])
+    assert set(places[:2]) == {None if memory_budget else "host"}
+    assert_allclose(model.classifier_.coef_, expected, atol=1e-5)
+
+
+def test_auto_takes_a_gpu_and_says_so(cupy, automatic_device, capsys):
+    assert automatic_device() == "cuda"
+    assert f"using the GPU ({cuda.usable_gpu()})" in capsys.readouterr().err
+
+
+def test_a_missing_cupy_names_the_extra(monkeypatch, forget_gpu):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    with pytest.raises(GpuUnavailableError, match=r"cuda12.*cuda13"):
+        FixedPooling(device="cuda").fit_transform(np.ones((2, 3, 3)))
+
+
+def test_a_broken_driver_is_named(stand_in, automatic_device, capsys):
+    def fail():
+        raise RuntimeError("cudaErrorInsufficientDriver: CUDA driver version is insufficient")
+
+    stand_in.cuda.runtime.getDevice = fail
+    assert automatic_device() == "cpu"
+    assert "InsufficientDriver" in capsys.readouterr().err
+    with pytest.raises(GpuUnavailableError, match="InsufficientDriver"):
+        LearnedPoolingClassifier(device="cuda").fit(*planted_maps(10))
