@@ -112,9 +112,7 @@ def report(title, times, scale, floor):
     for name, seconds in times.items():
         print(f"  {'PyTorch ' + name:44}{seconds * scale:8.3f} s")
     ratio = min(times.values()) * scale / ours
-    print(
-        f"  {ratio:.2f}x the fastest PyTorch; the floor, {floor:.3f} s, is {floor / ours:.0%} of ours"
-    )
+    print(f"  {ratio:.2f}x the best PyTorch; floor {floor:.3f} s, {floor / ours:.0%} of ours")
 
 
 def main():

@@ -37,7 +37,7 @@ def default_encoder(image_shape: tuple[int, ...]) -> PatchEncoder:
 
 @dataclass
 class Encoded:
-    """A training set that an ``ImageClassifier`` has encoded, ready for any number of classifiers."""
+    """An encoded training set, ready for any number of classifiers."""
 
     backend: Backend
     budget: Budget
@@ -116,8 +116,8 @@ class ImageClassifier(ScoringClassifier, BaseEstimator):
             self.classifier, LearnedPoolingClassifier
         ):
             raise ValueError(
-                f"classifier must be a LearnedPoolingClassifier, got {self.classifier!r}. For another, "
-                "use a Pipeline of PatchEncoder, FixedPooling and that classifier."
+                f"classifier must be a LearnedPoolingClassifier, got {self.classifier!r}. For "
+                "another, use a Pipeline of PatchEncoder, FixedPooling and that classifier."
             )
         return LearnedPoolingClassifier() if self.classifier is None else self.classifier
 

@@ -74,8 +74,8 @@ def _describe(value: Any, arrays: dict[str, Any]) -> Any:
         params = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         return {"class": _name(type(value)), "params": named(params), "fitted": {}}
     raise TypeError(
-        f"Cannot save a {type(value).__name__}: a model file holds learnpool's estimators and parts "
-        "that are dataclasses. Use joblib.dump for other models, and load only files that you trust."
+        f"Cannot save a {type(value).__name__}: a model file holds learnpool's estimators, and "
+        "parts that are dataclasses. Use joblib.dump for other models."
     )
 
 
@@ -141,7 +141,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
 def load(path: str | os.PathLike[str], *, classes: Iterable[type] = ()) -> Any:
     """Read a model. ``classes`` are your own parts that it uses, such as a penalty or an encoding.
 
-    A file does not choose its reader's hardware: ``device`` comes back as "auto", unless it was "cpu".
+    So that the model runs anywhere, ``device="cuda"`` comes back as "auto".
     """
     known = {_name(cls): cls for cls in (*_CLASSES, *classes)}
     with Path(path).expanduser().open("rb") as file:
@@ -151,7 +151,7 @@ def load(path: str | os.PathLike[str], *, classes: Iterable[type] = ()) -> Any:
                 if manifest["format"] > FORMAT_VERSION:
                     raise ModelFileError(
                         f"{path} has format {manifest['format']}, from learnpool "
-                        f"{manifest['learnpool']}. This release reads up to {FORMAT_VERSION}: upgrade."
+                        f"{manifest['learnpool']}. To read it, upgrade learnpool."
                     )
                 model = _rebuild(manifest["model"], arrays, known)
                 check_is_fitted(model)

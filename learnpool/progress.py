@@ -14,7 +14,7 @@ def ignore(_: int) -> None:
 
 
 class Monitor:
-    """Adds up the ``seconds`` of each stage and, if ``verbose``, draws its bar on standard error."""
+    """Adds up the ``seconds`` of each stage and, if ``verbose``, draws its bar on stderr."""
 
     def __init__(self, backend: Backend, verbose: int) -> None:
         self._backend = backend

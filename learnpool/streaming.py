@@ -54,7 +54,7 @@ class MapStream:
         return self._backend.map(run, blocks) if self._threaded else [run(b) for b in blocks]
 
     def fill(self, table: Table, order: Array, n_train: int, advance: Advance) -> CodeStore:
-        """Store the codes of the images ``order``, on a scale learned from the first ``n_train``."""
+        """Store the codes of the images ``order``, on a scale from the first ``n_train``."""
         n_sample = min(n_train, CodeScale.sample_size(self.map_shape))
         sample = self._backend.xp.concatenate(self.map(lambda _, maps: maps, order[:n_sample]))
         scale = CodeScale.learn(sample, rounded=table.dtype == np.uint8)

@@ -122,5 +122,5 @@ def check_same_shape(array: Array, fitted: tuple[int, ...], owner: object, noun:
     if (*shape[1:], shape[0]) == tuple(fitted):
         advice = "They look channels-first: use numpy.moveaxis(X, 1, -1)."
     raise ValueError(
-        f"{name} was fitted on {noun} of shape {tuple(fitted)}, but these have shape {shape}. {advice}"
+        f"{name} was fitted on {noun} of shape {tuple(fitted)}, but these are {shape}. {advice}"
     )

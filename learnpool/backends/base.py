@@ -31,7 +31,7 @@ class Codes:
     gain: Array  # (channels,) float32
 
     def require(self, name: str, array: Array, *, axis: int) -> None:
-        """Refuse an ``array`` (images or positions, regions, channels) that a kernel would overrun."""
+        """Refuse an array (images or positions, regions, channels) that does not fit."""
         length = len(self.rows) if axis == 0 else self.data.shape[1]
         channels = self.data.shape[2]
         shapes = (array.shape[0], array.shape[2], self.floor.size, self.gain.size)
@@ -80,7 +80,7 @@ class Backend(ABC):
         """Return ``a @ b``, using the whole device. Either may be transposed or stacked."""
 
     def eigh(self, matrices: Array) -> tuple[Array, Array]:
-        """Return the ascending eigenvalues, and the eigenvectors, of a stack of symmetric matrices."""
+        """Return ascending eigenvalues, and eigenvectors, of stacked symmetric matrices."""
         values, vectors = self.xp.linalg.eigh(matrices)
         return values, vectors
 

@@ -35,7 +35,7 @@ def contract(
     start: int,
     stop: int,
 ) -> None:
-    """Set ``out[a, l, c]`` to the sum over b of ``factor[b, l, c] * code[kept[a] + summed[b] + c]``.
+    """Set ``out[a, l, c]`` to ``sum_b`` of ``factor[b, l, c] * code[kept[a] + summed[b] + c]``.
 
     ``kept`` and ``summed`` are offsets into the flat codes. Keeping images and summing positions
     pools; keeping positions and summing images is the gradient. There must be at least ``LANES``

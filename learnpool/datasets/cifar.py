@@ -19,7 +19,7 @@ _PIXELS = 3 * 32 * 32
 
 @dataclass(frozen=True)
 class _Layout:
-    """One published form of a data set. ``names`` is a file name, with ``{}`` for the kind of label."""
+    """One published form of a data set. In the file name ``names``, ``{}`` is the kind of label."""
 
     folder: str
     archive: str
@@ -165,8 +165,8 @@ def _load(release: _Release, source: Path, layout: _Layout, subset: str, kind: s
     except Exception as error:  # Tar, gzip and pickle each fail in several ways.
         reason = str(error).splitlines()[0].rstrip(":.") if str(error) else repr(error)
         raise DataError(
-            f"Cannot read {source / name} as {release.title}: {reason}. It may be truncated, or an HTML "
-            "error page. It was left as it is: move it away, and try again."
+            f"Cannot read {source / name} as {release.title}: {reason}. It may be truncated, or "
+            "an HTML error page. It was left as it is: move it away, and try again."
         ) from error
     images = np.concatenate(
         [pixels for pixels, _ in batches], out=np.empty((sum(sizes), 32, 32, 3), np.uint8)

@@ -34,8 +34,8 @@ def download(url: str, sha256: str, target: Path) -> None:
             pooch.HTTPDownloader(timeout=60, chunk_size=1 << 16)(url, str(fetched), None)
             if pooch.file_hash(str(fetched)) != sha256:
                 raise OSError(
-                    f"the {fetched.stat().st_size:,} bytes received have the wrong SHA-256, as a cut "
-                    "transfer or an HTML error page would"
+                    f"the {fetched.stat().st_size:,} bytes received have the wrong SHA-256, as "
+                    "a cut transfer or an HTML error page would"
                 )
             if not os.path.lexists(target):
                 fetched.rename(target)

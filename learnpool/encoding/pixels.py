@@ -55,7 +55,7 @@ class PixelScale:
         return pixels.astype(np.float32, copy=False)
 
     def check(self, images: Array) -> None:
-        """Refuse images that are evidently on another scale. Nothing is ever rescaled by a guess."""
+        """Refuse images that are evidently on another scale. Nothing is rescaled by a guess."""
         pixels = _sample(images, np.arange(len(images)))
         least, most = float(pixels.min()), float(pixels.max())
         span = self.high - self.low
@@ -68,7 +68,9 @@ class PixelScale:
         typical_range = float(np.median(to_numpy(pixels.max(axis=1) - pixels.min(axis=1))))
         too_wide = outside > 0.1 or typical_range > 8 * (self.maximum - self.minimum) > 0
         share = 1 / 8 if many or self.dtype != images.dtype.name else 1 / 50
-        faint = max(-least, most) < share * max(-self.low, self.high) and most - least < share * span
+        faint = (
+            max(-least, most) < share * max(-self.low, self.high) and most - least < share * span
+        )
         dull = many and not both_bytes and most - least < min(self.narrow, 0.6 * span)
         too_narrow = most > least and (dull or (faint and (many or not both_bytes)))
         if too_wide or too_narrow:

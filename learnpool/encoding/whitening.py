@@ -6,7 +6,7 @@ from learnpool.backends import Array, Backend, namespace, spans
 from learnpool.encoding.pixels import PixelScale
 
 CONTRAST_REGULARISER = 10.0
-"""Added to a patch's variance, for pixels in 0-255, so that noise in flat areas is not amplified."""
+"""Added to a patch's variance, for pixels in 0-255, so that flat areas' noise is not amplified."""
 
 
 def sample_patches(
@@ -18,7 +18,7 @@ def sample_patches(
     n_patches: int,
     rng: np.random.Generator,
 ) -> Array:
-    """Return up to ``n_patches`` contrast-normalised patches from distinct places in ``images[chosen]``."""
+    """Return up to ``n_patches`` normalised patches from distinct places in ``images[chosen]``."""
     _, height, width, bands = images.shape
     places = (len(chosen), height - size + 1, width - size + 1)
     n_places = int(np.prod(places))
@@ -43,7 +43,7 @@ def sample_patches(
 
 
 def whiten(backend: Backend, patches: Array, regulariser: float) -> tuple[Array, Array]:
-    """Whiten ``patches`` in place. Return their mean and ``V (eigenvalues + regulariser)^-1/2 V'``."""
+    """Whiten in place. Return the mean patch and ``V (eigenvalues + regulariser)^-1/2 V'``."""
     xp = backend.xp
     n, length = patches.shape
     mean = patches.mean(axis=0, dtype=np.float64).astype(np.float32)

@@ -93,7 +93,7 @@ class PoolingMapDisplay:
         valid = shown.dtype.kind in "iu" and shown.size and 0 <= shown.min() <= shown.max() < total
         if not valid or shown.size > _MOST_CHANNELS:
             raise ValueError(
-                f"channels must be 1 to {_MOST_CHANNELS} integers from 0 to {total - 1}, got {shown}."
+                f"channels must be 1 to {_MOST_CHANNELS} integers from 0 to {total - 1}: {shown}."
             )
         atoms = None if encoder is None else _atom_pictures(encoder, shown)
         return cls(weights[..., shown], shown, atoms).plot(ax=ax, cmap=cmap)

@@ -174,7 +174,7 @@ class LearnedPoolingClassifier(
     def plan(
         self, backend: Backend, map_shape: tuple[int, ...], classes: Array, labels: Array
     ) -> Needs:
-        """Check every parameter before work starts, and return the memory that ``fit_codes`` takes."""
+        """Check every parameter, and return the memory that ``fit_codes`` takes."""
         for name in ("smoothness", "region_l2"):
             check_number(name, getattr(self, name))
         check_number("alpha", self.alpha, auto=True)
@@ -258,8 +258,8 @@ class LearnedPoolingClassifier(
     ) -> Trained:
         if start.shape[1:3] == (1, 1):
             warnings.warn(
-                "The maps are 1x1, so there is nowhere to learn to pool. Pass maps of shape (n, rows, "
-                "cols, channels), or encode with a smaller patch_size or prepool.",
+                "The maps are 1x1, so there is nowhere to learn to pool. Pass maps of shape "
+                "(n, rows, cols, channels), or encode with a smaller patch_size or prepool.",
                 stacklevel=4,
             )
         data = data if self.early_stopping else data.without_validation()

@@ -148,7 +148,7 @@ class _Trial(NamedTuple):
 
 
 def _search_alpha(attempt: Callable[[float, Array], _Trial], best: _Trial) -> _Trial:
-    """Walk downhill in ``log(alpha)``, and end at the vertex of a parabola through the last three."""
+    """Walk downhill in ``log(alpha)``, to the vertex of a parabola through the last three."""
     factor, behind = _ALPHA_STEP, attempt(best.alpha * _ALPHA_STEP, best.solution)
     if behind.loss < best.loss:
         best, behind = behind, best
@@ -175,7 +175,7 @@ def fit_final(
     search: bool,
     seed: int,
 ) -> FinalFit:
-    """Fit on all images. Held-out ones first set the temperature and, with ``search``, ``alpha``."""
+    """Fit on all images, once held-out ones have set the temperature and any searched alpha."""
     problem = LinearProblem(backend, table, data, loss, seed)
     solution = backend.xp.zeros((len(class_weights), table.shape[1] + 1), np.float32)
     n, temperature = table.shape[0], 1.0

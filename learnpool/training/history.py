@@ -9,7 +9,7 @@ _PATIENCE = 4
 
 
 class History:
-    """Records passes, and keeps each group's regions from its best pass on the validation images."""
+    """Records passes, and keeps each group's regions from its best pass in validation."""
 
     def __init__(self, objective: Objective, early_stopping: bool) -> None:
         self._objective = objective
@@ -52,7 +52,7 @@ class History:
 
 
 def mean_curve(curves: list[Array]) -> Array:
-    """Average the curves of groups, given with NaN after a stop. A stopped group keeps its value."""
+    """Average groups' curves, which are NaN after a stop. A stopped group keeps its value."""
     curves = [curve[~np.isnan(curve)] for curve in curves]
     length = max(map(len, curves), default=0)
     if not length:

@@ -21,7 +21,7 @@ class Loss(ABC):
 
     @abstractmethod
     def __call__(self, scores: Array, labels: Array) -> tuple[Array, Array]:
-        """Return the float64 loss of each group, and its gradient, for scores (groups, n, classes)."""
+        """Return each group's float64 loss, and its gradient, for scores (groups, n, classes)."""
 
 
 class Softmax(Loss):

@@ -116,7 +116,7 @@ class Scaling(Stage):
 
 
 class Linear(Stage):
-    """Scores features with ``coef`` (groups, classes, features), penalised by ``alpha/2 |coef|^2``."""
+    """Scores with ``coef`` (groups, classes, features), penalised by ``alpha/2 |coef|^2``."""
 
     def __init__(self, backend: Backend, coef: Array, intercept: Array, alpha: float = 0.0) -> None:
         self._backend, self.alpha = backend, float(alpha)
