@@ -22,7 +22,7 @@ from learnpool.storage.codes import CodeReader
 from learnpool.streaming import MapStream
 from learnpool.training import SGD
 from learnpool.training.objective import Objective, Terms
-from learnpool.training.solvers import RANK, Descent
+from learnpool.training.sgd import RANK, Descent
 
 BATCH_SIZE = 256
 
@@ -87,7 +87,7 @@ def time_encoding(encoded, images, device):
 def time_training(encoded, device):
     backend, data = encoded.backend, encoded.data.without_validation()
     start = make_regions("start", "soft", 4, data.store.map_shape, Sum(), seed=0)
-    terms = Terms(Sum(), (), 1e-3, 4, True, 0.1, np.ones(10))
+    terms = Terms(Sum(), (), 1e-3, 4, True, 0.1, np.ones(10), start[:, 0, 0].size)
     objective = Objective(backend, data, start, 1, terms)
     descent = Descent(SGD(batch_size=BATCH_SIZE), objective, n_passes=100, seed=0)
     descent.precondition(objective.calibrate())

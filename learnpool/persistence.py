@@ -24,7 +24,7 @@ from learnpool.pooling import FixedPooling
 from learnpool.pooling.functions import POOLING_FUNCTIONS
 from learnpool.storage import CodeScale
 from learnpool.training import LearnedPoolingClassifier, RegionL2, Smoothness
-from learnpool.training.solvers import SOLVERS
+from learnpool.training.classifier import SOLVERS
 
 FORMAT_VERSION = 1
 

@@ -30,9 +30,11 @@ def test_each_split_holds_every_channel_once(n_channels, size):
         assert_array_equal(np.sort(split[split >= 0]), np.arange(n_channels))
 
 
-def test_a_group_trains_as_if_it_were_alone():
-    alone = fit(X[..., 4:8], channel_batch_size=None)
-    assert_array_equal(fit().pooling_weights_[..., 4:8], alone.pooling_weights_)
+def test_a_group_ignores_the_other_groups_channels():
+    changed = np.concatenate([X[::-1, ..., :4], X[..., 4:]], axis=3)
+    first, second = fit().pooling_weights_, fit(changed).pooling_weights_
+    assert_array_equal(first[..., 4:], second[..., 4:])
+    assert not np.array_equal(first[..., :4], second[..., :4])
 
 
 def test_redundant_batches_add_regions_in_the_channels_own_places(device):

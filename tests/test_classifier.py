@@ -191,3 +191,42 @@ def test_bad_settings_are_named(setting):
 def test_a_changed_map_shape_is_refused():
     with pytest.raises(ValueError, match=r"\(8, 8, 6\).*\(8, 7, 6\)"):
         fit(max_iter=1).predict(TEST[0][:, :, :7])
+
+
+def test_the_published_recipe_reaches_a_stationary_point(device):
+    X, y = TRAIN[0][:200, :4, :4, :2], TRAIN[1][:200]
+    model = fit(
+        X,
+        y,
+        solver="lbfgs",
+        root=1,
+        standardize=False,
+        label_smoothing=0,
+        alpha=0.1,
+        smoothness=0.01,
+        region_l2=0.01,
+        init_regions="random",
+        early_stopping=False,
+        device=device,
+    )
+    weights = model.pooling_weights_.astype(float)
+
+    def objective(weights):
+        """The classifier is solved out. Two softmax columns are one logistic one of half the penalty."""
+        features = np.einsum("nrck,lrck->nlk", X, weights).reshape(200, -1)
+        linear = LogisticRegression(C=2 / (0.1 * 200), tol=1e-10).fit(features, y)
+        roughness = (np.diff(weights, axis=1) ** 2).sum() + (np.diff(weights, axis=2) ** 2).sum()
+        penalties = 0.1 / 4 * (linear.coef_**2).sum() + 0.01 / 2 * ((weights**2).sum() + roughness)
+        return log_loss(y, linear.predict_proba(features)) + penalties
+
+    assert weights.max() > 0.5
+    for nudge in np.random.default_rng(0).normal(0, 0.01, (5, *weights.shape)):
+        assert objective(weights) < min(
+            objective((weights + s * nudge).clip(0, 1)) for s in (1, -1)
+        )
+
+
+def test_lbfgs_counts_passes_and_trains_channel_batches(device):
+    model = fit(solver="lbfgs", max_iter=25, channel_batch_size=4, device=device)
+    assert model.n_iter_ == 25
+    assert model.score(*TEST) > 0.9

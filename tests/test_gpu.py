@@ -12,7 +12,7 @@ from learnpool import FixedPooling, LearnedPoolingClassifier, PatchEncoder, load
 from learnpool.backends import cuda, on_gpu, to_numpy
 from learnpool.errors import GpuUnavailableError
 from learnpool.storage import Budget
-from learnpool.training.solvers import Descent
+from learnpool.training.sgd import Descent
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="NVRTC is installed on Linux only")

@@ -41,7 +41,7 @@ def test_value_and_gradients(backend, function, root, standardize, n_groups):
         maps, CodeScale(np.zeros(4), np.full(4, 1 if standardize else 3), False)
     )
     terms = Terms(
-        function, (RegionL2(0.2), Smoothness(0.3)), 0.1, root, standardize, 0.1, class_weights
+        function, (RegionL2(0.2), Smoothness(0.3)), 0.1, root, standardize, 0.1, class_weights, 8
     )
     objective = Objective(
         backend, TrainingSet(store, np.arange(12), labels, 12), weights, n_groups, terms

@@ -17,6 +17,9 @@ ROOT_OFFSET = 1e-3
 VARIANCE_OFFSET = 1e-5
 """Keeps a constant feature at zero when it is standardised."""
 
+LEAST_PIVOT = 1e-5
+"""An atom with less than this share outside the span of others counts as lying in it."""
+
 
 @dataclass(frozen=True)
 class Codes:
@@ -128,6 +131,34 @@ class Backend(ABC):
 
         ``products`` are those of ``patches`` with the atoms, and ``atom_norms`` are squared.
         """
+
+    @abstractmethod
+    def prepool_split(
+        self, codes: Array, threshold: float, first_row: int, n_rows: int, out: Array
+    ) -> None:
+        """``prepool`` ``max(0, codes - threshold)`` and, after them, ``max(0, -codes - threshold)``."""
+
+    @abstractmethod
+    def prepool_labels(self, labels: Array, first_row: int, n_rows: int, out: Array) -> None:
+        """``prepool`` the one-hot codes of int64 ``labels`` (n, rows, cols)."""
+
+    def nearest(self, products: Array, half_norms: Array) -> Array:
+        """Return the index of the nearest atom. ``products``, with atoms last, are overwritten."""
+        products -= half_norms
+        return products.argmax(axis=-1)
+
+    @abstractmethod
+    def lasso(
+        self, products: Array, gram: Array, threshold: float, tolerance: float, max_sweeps: int
+    ) -> Array:
+        """Minimise ``s G s / 2 - s.p + threshold |s|_1`` for each row ``p`` of ``products``.
+
+        Coordinate descent stops after the first sweep in which no code moves by ``tolerance``.
+        """
+
+    @abstractmethod
+    def matching_pursuit(self, products: Array, gram: Array, n_nonzero: int) -> Array:
+        """Return the orthogonal matching pursuit codes for each row of ``products``."""
 
     @abstractmethod
     def sum_by_label(self, rows: Array, labels: Array, weights: Array, n_labels: int) -> Array:

@@ -7,7 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from learnpool.backends import cpu_encoding, cpu_products, cpu_regions, cpu_training, cpu_winograd
+from learnpool.backends import (
+    cpu_encoding,
+    cpu_products,
+    cpu_regions,
+    cpu_sparse,
+    cpu_training,
+    cpu_winograd,
+)
 from learnpool.backends.arrays import to_numpy
 from learnpool.backends.base import Array, Backend, Codes, Result, Task, spans
 from learnpool.backends.cpu_regions import LANES
@@ -145,6 +152,35 @@ class CpuBackend(Backend):
     ) -> None:
         inputs = (_by_position(products), _by_position(patches), atom_norms)
         cpu_encoding.prepool_triangle(*inputs, *_bins(products, first_row, n_rows, out))
+
+    def prepool_split(
+        self, codes: Array, threshold: float, first_row: int, n_rows: int, out: Array
+    ) -> None:
+        cpu_encoding.prepool_split(
+            _by_position(codes), threshold, *_bins(codes, first_row, n_rows, out)
+        )
+
+    def prepool_labels(self, labels: Array, first_row: int, n_rows: int, out: Array) -> None:
+        cpu_encoding.prepool_labels(
+            labels.reshape(len(labels), -1), *_bins(labels[..., None], first_row, n_rows, out)
+        )
+
+    def nearest(self, products: Array, half_norms: Array) -> Array:
+        labels = np.empty(products.shape[:-1], np.int64)
+        cpu_encoding.nearest(products.reshape(labels.size, -1), half_norms, labels.reshape(-1))
+        return labels
+
+    def lasso(
+        self, products: Array, gram: Array, threshold: float, tolerance: float, max_sweeps: int
+    ) -> Array:
+        out = np.empty_like(products)
+        cpu_sparse.lasso(products, gram, threshold, tolerance, max_sweeps, out)
+        return out
+
+    def matching_pursuit(self, products: Array, gram: Array, n_nonzero: int) -> Array:
+        out = np.empty_like(products)
+        cpu_sparse.matching_pursuit(products, gram, n_nonzero, out)
+        return out
 
     def sum_by_label(self, rows: Array, labels: Array, weights: Array, n_labels: int) -> Array:
         out = np.zeros((n_labels, rows.shape[1]))

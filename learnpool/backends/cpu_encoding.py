@@ -108,6 +108,55 @@ def prepool_triangle(
 
 
 @kernel
+def prepool_split(codes: Array, threshold: float, bins: Any, out: Array) -> None:
+    counts, cells, shares = bins
+    level, n_atoms = np.float32(threshold), codes.shape[2]
+    for image in range(len(codes)):
+        for j in range(len(counts)):
+            for n in range(counts[j]):
+                cell, share = np.uint64(cells[j, n]), shares[j, n]
+                for k in range(n_atoms):
+                    out[image, cell, k] += share * _rectify(codes[image, j, k] - level)
+                for k in range(n_atoms):
+                    out[image, cell, np.uint64(n_atoms + k)] += share * _rectify(
+                        -codes[image, j, k] - level
+                    )
+
+
+@kernel
+def prepool_labels(labels: Array, bins: Any, out: Array) -> None:
+    counts, cells, shares = bins
+    for image in range(len(labels)):
+        for j in range(len(counts)):
+            for n in range(counts[j]):
+                out[image, cells[j, n], labels[image, j]] += shares[j, n]
+
+
+@kernel
+def nearest(products: Array, half_norms: Array, out: Array) -> None:
+    closeness = np.empty(products.shape[1], np.float32)
+    ranks = closeness.view(np.int32)
+    for i in range(len(products)):
+        for k in range(len(ranks)):
+            closeness[k] = products[i, k] - half_norms[k]
+        # Flipping the bits of negative floats makes all sort as integers, which vectorises.
+        top = np.int32(-(2**31))
+        for k in range(len(ranks)):
+            ranks[k] ^= np.int32(ranks[k] >> 31) & np.int32(0x7FFFFFFF)
+            top = max(top, ranks[k])
+        out[i] = first_index(ranks, top)
+
+
+@inlined
+def first_index(values: Array, wanted: int) -> int:
+    """Find a value that is there, without a branch."""
+    index = np.int32(len(values) - 1)
+    for k in range(len(values)):
+        index = min(index, np.int32(k if values[k] == wanted else len(values)))
+    return index  # type: ignore[return-value]
+
+
+@kernel
 def sum_by_label(rows: Array, labels: Array, weights: Array, out: Array) -> None:
     for i in range(len(rows)):
         row, total = rows[i], out[labels[i]]

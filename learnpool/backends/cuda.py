@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from learnpool.backends.base import (
+    LEAST_PIVOT,
     ROOT_OFFSET,
     VARIANCE_OFFSET,
     Array,
@@ -30,6 +31,7 @@ def kernel_source() -> str:
     constants = (
         f"#define LANES {_LANES}\n#define REGION_TILE {_REGION_TILE}\n"
         f"#define ROOT_OFFSET {ROOT_OFFSET}f\n#define VARIANCE_OFFSET {VARIANCE_OFFSET}f\n"
+        f"#define LEAST_PIVOT {LEAST_PIVOT}f\n"
     )
     return constants + files("learnpool.backends").joinpath("kernels.cu").read_text("utf-8")
 
@@ -146,7 +148,7 @@ class CudaBackend(Backend):
     def _prepool(
         self, name: str, inputs: tuple[Array, ...], first_row: int, n_rows: int, out: Array
     ) -> None:
-        _, rows, n_cols, _ = inputs[0].shape
+        rows, n_cols = inputs[0].shape[1:3]
         self._launch(name, out.size, *inputs, first_row, rows, n_rows, n_cols, *out.shape[1:], out)
 
     def prepool(self, codes: Array, first_row: int, n_rows: int, out: Array) -> None:
@@ -167,6 +169,45 @@ class CudaBackend(Backend):
         terms = (products, lanes.sum(axis=1), atom_norms)
         self._launch("lane_distances", lanes.size, *terms, n_atoms, lanes)
         self._prepool("prepool_triangle", (*terms, lanes.sum(axis=1)), first_row, n_rows, out)
+
+    def prepool_split(
+        self, codes: Array, threshold: float, first_row: int, n_rows: int, out: Array
+    ) -> None:
+        self._prepool("prepool_split", (codes, threshold), first_row, n_rows, out)
+
+    def prepool_labels(self, labels: Array, first_row: int, n_rows: int, out: Array) -> None:
+        self._prepool("prepool_labels", (labels,), first_row, n_rows, out)
+
+    def lasso(
+        self, products: Array, gram: Array, threshold: float, tolerance: float, max_sweeps: int
+    ) -> Array:
+        # A thread solves a patch, so patches go innermost.
+        residuals = products.T.copy(order="C")
+        codes = self.xp.zeros(residuals.shape, np.float32)
+        self._launch(
+            "lasso",
+            len(products),
+            residuals,
+            gram,
+            len(gram),
+            threshold,
+            tolerance,
+            max_sweeps,
+            codes,
+        )
+        return self.asarray(codes.T)
+
+    def matching_pursuit(self, products: Array, gram: Array, n_nonzero: int) -> Array:
+        out = self.xp.zeros(products.shape, np.float32)
+        for block in spans(len(out), self.block_bytes // (4 * len(gram) * (n_nonzero + 1))):
+            residuals = products[block].T.copy(order="C")
+            n = residuals.shape[1]
+            basis, steps = self._empty(n_nonzero, len(gram), n), self._empty(n_nonzero, n)
+            work = (basis, steps, self.xp.empty(steps.shape, np.int32))
+            self._launch(
+                "matching_pursuit", n, residuals, gram, len(gram), n_nonzero, *work, out[block]
+            )
+        return out
 
     def sum_by_label(self, rows: Array, labels: Array, weights: Array, n_labels: int) -> Array:
         # A product with indicators repeats exactly, which atomic additions do not.

@@ -134,12 +134,86 @@ KERNEL prepool_triangle(
     });
 }
 
+KERNEL prepool_split(
+    Index n_threads, const float* codes, float threshold, WINDOW_ARGUMENTS, float* out) {
+    THREAD_OR_RETURN(t);
+    const int n_atoms = n_channels / 2;
+    out[t] += bin_sum(t, WINDOW, [=](Index patch, int k) {
+        const float code = codes[patch * n_atoms + k % n_atoms];
+        return fmaxf(0, (k < n_atoms ? code : -code) - threshold);
+    });
+}
+
+KERNEL prepool_labels(Index n_threads, const Index* labels, WINDOW_ARGUMENTS, float* out) {
+    THREAD_OR_RETURN(t);
+    out[t] += bin_sum(t, WINDOW, [=](Index patch, int k) { return (float)(labels[patch] == k); });
+}
+
 KERNEL round_codes(
     Index n_threads, const float* maps, const float* floors, const float* gains, Index n_channels,
     unsigned char* out) {
     THREAD_OR_RETURN(t);
     const int k = t % n_channels;
     out[t] = (unsigned char)fminf(sqrtf(fmaxf(0, (maps[t] - floors[k]) * gains[k])) + 0.5f, 255);
+}
+
+// ---- Sparse codes. A thread solves one patch, and arrays have the patches innermost.
+
+#define AT(array, row) array[(row) * n_threads + t]
+
+KERNEL lasso(
+    Index n_threads, float* residuals, const float* gram, Index n_atoms, float threshold,
+    float tolerance, Index max_sweeps, float* codes) {
+    THREAD_OR_RETURN(t);
+    for (Index sweep = 0; sweep < max_sweeps; ++sweep) {
+        float largest = 0;
+        for (Index k = 0; k < n_atoms; ++k) {
+            const float norm = gram[k * n_atoms + k], pull = AT(residuals, k) + norm * AT(codes, k);
+            const float shrunk = copysignf(fmaxf(fabsf(pull) - threshold, 0), pull);
+            const float value = shrunk / fmaxf(norm, LEAST_PIVOT), change = value - AT(codes, k);
+            if (change == 0) continue;
+            AT(codes, k) = value;
+            for (Index m = 0; m < n_atoms; ++m) AT(residuals, m) -= change * gram[k * n_atoms + m];
+            largest = fmaxf(largest, fabsf(change));
+        }
+        if (largest <= tolerance) break;
+    }
+}
+
+// Row j of `basis` holds the atoms' products with the j-th orthonormalised choice.
+KERNEL matching_pursuit(
+    Index n_threads, float* residuals, const float* gram, Index n_atoms, Index n_nonzero,
+    float* basis, float* steps, int* chosen, float* out) {
+    THREAD_OR_RETURN(t);
+    Index j = 0;
+    for (; j < n_nonzero; ++j) {
+        Index best = 0;
+        float top = 0;
+        for (Index k = 0; k < n_atoms; ++k) {
+            const float norm = sqrtf(fmaxf(gram[k * n_atoms + k], LEAST_PIVOT));
+            const float score = fabsf(AT(residuals, k)) / norm;
+            if (score > top) top = score, best = k;
+        }
+        for (Index k = 0; k < n_atoms; ++k) {
+            float product = gram[best * n_atoms + k];
+            for (Index m = 0; m < j; ++m)
+                product -= AT(basis, m * n_atoms + best) * AT(basis, m * n_atoms + k);
+            AT(basis, j * n_atoms + k) = product;
+        }
+        const float pivot = AT(basis, j * n_atoms + best);
+        if (pivot <= LEAST_PIVOT * gram[best * n_atoms + best]) break;
+        const float gain = 1.0f / sqrtf(pivot), step = AT(residuals, best) * gain;
+        AT(chosen, j) = best;
+        AT(steps, j) = step;
+        for (Index k = 0; k < n_atoms; ++k)
+            AT(residuals, k) -= step * (AT(basis, j * n_atoms + k) *= gain);
+    }
+    for (const Index n_chosen = j; j-- > 0;) {
+        for (Index m = j + 1; m < n_chosen; ++m)
+            AT(steps, j) -= AT(basis, j * n_atoms + AT(chosen, m)) * AT(steps, m);
+        AT(steps, j) /= AT(basis, j * n_atoms + AT(chosen, j));
+        out[t * n_atoms + AT(chosen, j)] = AT(steps, j);
+    }
 }
 
 // ---- Regions

@@ -1,12 +1,15 @@
 """Ways to learn atoms from whitened patches."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from learnpool.backends import Array, Backend, spans
-from learnpool.validation import check_count
+from learnpool.encoding.encodings import Lasso
+from learnpool.validation import check_count, check_number
 
 
 class Dictionary(ABC):
@@ -19,12 +22,29 @@ class Dictionary(ABC):
         """Return float32 atoms (n_atoms, length) for whitened ``patches`` (n, length)."""
 
 
+def unit_length(backend: Backend, atoms: Array) -> Array:
+    """Scale each atom to length 1. An atom of zeros stays so."""
+    return atoms / (backend.xp.sqrt((atoms * atoms).sum(axis=1, keepdims=True)) + 1e-12)
+
+
 def _random_patches(backend: Backend, patches: Array, n: int, rng: np.random.Generator) -> Array:
     return patches[backend.asarray(rng.choice(len(patches), n, replace=n > len(patches)))]
 
 
-def _blocks(backend: Backend, patches: Array, n_atoms: int) -> list[slice]:
-    return spans(len(patches), max(512, backend.block_bytes // (4 * n_atoms)))
+def _random_directions(backend: Backend, patches: Array, n: int, rng: np.random.Generator) -> Array:
+    return unit_length(
+        backend, backend.asarray(rng.standard_normal((n, patches.shape[1])), np.float32)
+    )
+
+
+def _from_products(
+    backend: Backend, patches: Array, atoms: Array, function: Callable[[Array], Array]
+) -> Array:
+    """Return ``function(patches @ atoms.T)``, computed block by block."""
+    blocks = spans(len(patches), max(512, backend.block_bytes // (8 * len(atoms))))
+    return backend.xp.concatenate(
+        backend.map(lambda block: function(patches[block] @ atoms.T), blocks)
+    )
 
 
 @dataclass(frozen=True)
@@ -33,33 +53,99 @@ class KMeans(Dictionary):
 
     n_iter: int = 12
 
+    def __post_init__(self) -> None:
+        check_count("n_iter", self.n_iter)
+
     def learn(
         self, backend: Backend, patches: Array, n_atoms: int, rng: np.random.Generator
     ) -> Array:
-        check_count("n_iter", self.n_iter)
-        xp = backend.xp
-        # Short random atoms first divide the patches by direction. Atoms that start as patches
-        # leave most of a whitened sample to the few that lie near the origin.
-        atoms = backend.asarray(0.1 * rng.standard_normal((n_atoms, patches.shape[1])), np.float32)
-        ones = xp.ones(len(patches), np.float32)
+        # Short atoms first divide the patches by direction. Atoms that start as patches leave most
+        # of a whitened sample to the few that lie near the origin.
+        atoms = _random_directions(backend, patches, n_atoms, rng)
+        xp, ones = backend.xp, backend.xp.ones(len(patches), np.float32)
         for _ in range(self.n_iter):
-            labels = self._nearest(backend, patches, atoms)
+            nearest = partial(backend.nearest, half_norms=(atoms * atoms).sum(axis=1) / 2)
+            labels = _from_products(backend, patches, atoms, nearest)
             sums = backend.sum_by_label(patches, labels, ones, n_atoms)
             counts = backend.sum_by_label(ones[:, None], labels, ones, n_atoms)
             spares = _random_patches(backend, patches, n_atoms, rng)
             atoms = xp.where(counts > 0, sums / xp.maximum(counts, 1), spares)
         return atoms
 
-    @staticmethod
-    def _nearest(backend: Backend, patches: Array, atoms: Array) -> Array:
-        half_norms = (atoms * atoms).sum(axis=1) / 2
 
-        def assign(block: slice) -> Array:
-            closeness = patches[block] @ atoms.T
-            closeness -= half_norms
-            return closeness.argmax(axis=1)
+@dataclass(frozen=True)
+class OMP1(Dictionary):
+    """Each patch joins the atom of its largest absolute product, weighted by that product."""
 
-        return backend.xp.concatenate(backend.map(assign, _blocks(backend, patches, len(atoms))))
+    n_iter: int = 12
+
+    def __post_init__(self) -> None:
+        check_count("n_iter", self.n_iter)
+
+    def learn(
+        self, backend: Backend, patches: Array, n_atoms: int, rng: np.random.Generator
+    ) -> Array:
+        xp, atoms = backend.xp, _random_directions(backend, patches, n_atoms, rng)
+        for _ in range(self.n_iter):
+            labels = _from_products(
+                backend, patches, atoms, lambda p: xp.abs(p, out=p).argmax(axis=1)
+            )
+            weights = xp.einsum("nd,nd->n", patches, atoms[labels])
+            sums = backend.sum_by_label(patches, labels, weights, n_atoms)
+            atoms = _renewed(backend, sums, patches, rng)
+        return atoms
 
 
-DICTIONARIES: dict[str, type[Dictionary]] = {"kmeans": KMeans}
+def _renewed(backend: Backend, atoms: Array, patches: Array, rng: np.random.Generator) -> Array:
+    """Return unit atoms, with random patches in place of the unused ones."""
+    used = backend.xp.abs(atoms).max(axis=1, keepdims=True) > 0
+    spares = _random_patches(backend, patches, len(atoms), rng)
+    return unit_length(backend, backend.xp.where(used, atoms, spares))
+
+
+@dataclass(frozen=True)
+class SparseCoding(Dictionary):
+    """Alternates ``Lasso(strength)`` codes of fresh patches with a least-squares fit of the atoms."""
+
+    strength: float = 1.0
+    n_iter: int = 20
+    batch_size: int = 20_000
+
+    def __post_init__(self) -> None:
+        check_number("strength", self.strength)
+        check_count("n_iter", self.n_iter)
+        check_count("batch_size", self.batch_size)
+
+    def learn(
+        self, backend: Backend, patches: Array, n_atoms: int, rng: np.random.Generator
+    ) -> Array:
+        xp, atoms = backend.xp, OMP1(n_iter=3).learn(backend, patches, n_atoms, rng)
+        for _ in range(self.n_iter):
+            batch = _random_patches(backend, patches, min(self.batch_size, len(patches)), rng)
+            solve = partial(
+                Lasso(self.strength).solve, backend, gram=backend.matmul(atoms, atoms.T)
+            )
+            codes = _from_products(backend, batch, atoms, solve)
+            # The ridge keeps the system regular when an atom goes unused.
+            scatter = backend.matmul(codes.T, codes).astype(np.float64) + 0.01 * xp.eye(n_atoms)
+            fitted = xp.linalg.solve(scatter, backend.matmul(codes.T, batch).astype(np.float64))
+            atoms = _renewed(backend, backend.asarray(fitted, np.float32), patches, rng)
+        return atoms
+
+
+@dataclass(frozen=True)
+class RandomPatches(Dictionary):
+    """Whitened patches, drawn at random and scaled to unit length."""
+
+    def learn(
+        self, backend: Backend, patches: Array, n_atoms: int, rng: np.random.Generator
+    ) -> Array:
+        return unit_length(backend, _random_patches(backend, patches, n_atoms, rng))
+
+
+DICTIONARIES: dict[str, type[Dictionary]] = {
+    "kmeans": KMeans,
+    "omp1": OMP1,
+    "sparse": SparseCoding,
+    "random": RandomPatches,
+}

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from learnpool.backends import Array, Backend, open_backend, spans, to_numpy
-from learnpool.encoding.dictionaries import DICTIONARIES, Dictionary
+from learnpool.encoding.dictionaries import DICTIONARIES, Dictionary, unit_length
 from learnpool.encoding.encodings import ENCODINGS, Encoding
 from learnpool.encoding.pixels import PixelScale
 from learnpool.encoding.whitening import CONTRAST_REGULARISER, sample_patches, whiten
@@ -43,10 +43,11 @@ class PatchEncoder(TransformerMixin, BaseEstimator):
         The number of atoms.
     patch_size, stride : int
         The side of a patch, and the step between patches, in pixels.
-    dictionary : str or Dictionary
-        How atoms are learned: "kmeans".
-    encoding : str or Encoding
-        How a patch is encoded: "triangle".
+    dictionary : {"kmeans", "omp1", "sparse", "random"}, Dictionary or array (atoms, length)
+        How atoms are learned, or the atoms themselves, in whitened space. Their number then takes
+        the place of ``n_components``.
+    encoding : {"triangle", "hard", "threshold", "omp", "lasso"} or Encoding
+        How a patch is encoded. The last three give two channels an atom, one for each sign.
     prepool : int
         The side of the windows that codes are summed over. Where it does not divide the map, the
         windows shrink evenly and share the positions on their edges.
@@ -80,7 +81,7 @@ class PatchEncoder(TransformerMixin, BaseEstimator):
         *,
         patch_size: int = 6,
         stride: int = 1,
-        dictionary: str | Dictionary = "kmeans",
+        dictionary: str | Dictionary | Array = "kmeans",
         encoding: str | Encoding = "triangle",
         prepool: int = 3,
         grid_shape: int | tuple[int, int] | None = None,
@@ -117,7 +118,6 @@ class PatchEncoder(TransformerMixin, BaseEstimator):
     def fit_images(self, backend: Backend, images: Array, chosen: Array) -> Self:
         """Fit on the checked ``images[chosen]``, without copying them."""
         map_shape = self.map_shape(images.shape[1:])
-        dictionary = choose_part("dictionary", self.dictionary, Dictionary, DICTIONARIES)
         rng = np.random.default_rng(draw_seed(self.random_state))
         n_patches = min(self.n_patches, _SAMPLE_BYTES // (4 * self.patch_size**2 * images.shape[3]))
         scale = PixelScale.learn(images, chosen)
@@ -125,7 +125,11 @@ class PatchEncoder(TransformerMixin, BaseEstimator):
             backend, images, chosen, scale, int(self.patch_size), n_patches, rng
         )
         mean, zca = whiten(backend, patches, self.whitening_regulariser)
-        self.components_ = to_numpy(dictionary.learn(backend, patches, self.n_components, rng))
+        dictionary = self._dictionary(len(mean))
+        if isinstance(dictionary, Dictionary):
+            atoms = dictionary.learn(backend, patches, self.n_components, rng)
+            dictionary = unit_length(backend, atoms) if self._encoding().unit_atoms else atoms
+        self.components_ = to_numpy(dictionary)
         self.mean_, self.whitening_, self.pixel_scale_ = to_numpy(mean), to_numpy(zca), scale
         self.image_shape_, self.map_shape_ = tuple(images.shape[1:]), map_shape
         self.n_features_in_ = images.shape[1]
@@ -172,7 +176,7 @@ class PatchEncoder(TransformerMixin, BaseEstimator):
         return (
             int(grid[0]),
             int(grid[1]),
-            int(self.n_components * self._encoding().channels_per_atom),
+            self._n_atoms(image_shape[2]) * self._encoding().channels_per_atom,
         )
 
     def _check_image_shape(self, height: int, width: int, bands: int) -> None:
@@ -200,6 +204,21 @@ class PatchEncoder(TransformerMixin, BaseEstimator):
     def _positions(self, image_shape: tuple[int, ...]) -> tuple[int, ...]:
         return tuple((side - self.patch_size) // self.stride + 1 for side in image_shape[:2])
 
+    def _dictionary(self, length: int) -> Dictionary | Array:
+        if np.ndim(self.dictionary) == 0:
+            return choose_part("dictionary", self.dictionary, Dictionary, DICTIONARIES)
+        atoms = to_numpy(self.dictionary).astype(np.float32)
+        if not atoms.size or atoms[0].size != length or not np.isfinite(atoms).all():
+            raise ValueError(
+                f"dictionary must hold finite atoms of {length} values, patch_size x patch_size x "
+                f"bands, but has shape {atoms.shape}."
+            )
+        return atoms.reshape(len(atoms), length)
+
+    def _n_atoms(self, bands: int) -> int:
+        dictionary = self._dictionary(self.patch_size**2 * bands)
+        return int(self.n_components) if isinstance(dictionary, Dictionary) else len(dictionary)
+
     def _encoding(self) -> Encoding:
         return choose_part("encoding", self.encoding, Encoding, ENCODINGS)
 
@@ -215,7 +234,7 @@ class PatchEncoder(TransformerMixin, BaseEstimator):
         """Refuse fitted arrays that do not fit the parameters, before a kernel reads them."""
         length = self.patch_size**2 * self.image_shape_[2]
         shapes = (self.components_.shape, self.mean_.shape, self.whitening_.shape, self.map_shape_)
-        expected = ((self.n_components, length), (length,), (length, length))
+        expected = ((self._n_atoms(self.image_shape_[2]), length), (length,), (length, length))
         if shapes != (*expected, self.map_shape(self.image_shape_)):
             raise ValueError(
                 "PatchEncoder's parameters do not match its fitted arrays. Fit it again."

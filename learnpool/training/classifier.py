@@ -16,6 +16,7 @@ from learnpool.pooling.layouts import make_regions, positions_first
 from learnpool.progress import Monitor
 from learnpool.storage import Budget, CodeScale, CodeStore, Needs
 from learnpool.storage.codes import store_of_maps
+from learnpool.training.bounded_lbfgs import LBFGS
 from learnpool.training.data import TrainingSet, encode_labels, split
 from learnpool.training.final import fill_features, fit_final
 from learnpool.training.groups import Recipe, Trained, channel_groups, learn_regions
@@ -24,7 +25,8 @@ from learnpool.training.needs import estimate_needs
 from learnpool.training.objective import Terms
 from learnpool.training.penalties import Penalty, RegionL2, Smoothness
 from learnpool.training.prediction import ScoringClassifier
-from learnpool.training.solvers import SOLVERS, Solver
+from learnpool.training.sgd import SGD
+from learnpool.training.solver import Solver
 from learnpool.training.stages import Chain, Linear, Regions, Scaling
 from learnpool.validation import (
     check_choice,
@@ -36,6 +38,12 @@ from learnpool.validation import (
     count_features,
     draw_seed,
 )
+
+SOLVERS: dict[str, type[Solver]] = {"sgd": SGD, "lbfgs": LBFGS}
+
+
+def _resolve_alpha(alpha: float | str, n_features: int, n_images: int) -> float:
+    return float(0.5 * n_features**0.5 / n_images if alpha == "auto" else alpha)
 
 
 class LearnedPoolingClassifier(
@@ -62,6 +70,8 @@ class LearnedPoolingClassifier(
         Further penalties on ``W``.
     alpha : "auto" or float
         "auto" follows the size of the data, and is tuned on the validation split at the end.
+    final_alpha : "auto" or float, optional
+        The final classifier's penalty, where it is not ``alpha``.
     root : {1, 2, 4}
         The degree of the root of the pooled features.
     standardize : bool
@@ -79,12 +89,13 @@ class LearnedPoolingClassifier(
         Train independent groups of at most this many channels, and join their regions.
     n_channel_splits : int
         Divide the channels into groups this many times. Each split adds ``n_regions`` regions.
-    solver : "sgd" or Solver
+    solver : {"sgd", "lbfgs"} or Solver
     max_iter : "auto" or int
         The most passes over the data while regions train.
     early_stopping : bool
         Keep the regions of the best pass on the validation split, a tenth of each class, and stop
-        after four passes without a better one. Fewer than about 300 images are not split.
+        after four passes (L-BFGS: 100) without a better one. Fewer than about 300 images are
+        not split.
     device, n_jobs, random_state, verbose
         As in ``PatchEncoder``.
 
@@ -114,6 +125,7 @@ class LearnedPoolingClassifier(
         region_l2: float = 0.0,
         penalties: Sequence[Penalty] = (),
         alpha: float | str = "auto",
+        final_alpha: float | str | None = None,
         root: int = 4,
         standardize: bool = True,
         loss: str = "softmax",
@@ -137,6 +149,7 @@ class LearnedPoolingClassifier(
         self.region_l2 = region_l2
         self.penalties = penalties
         self.alpha = alpha
+        self.final_alpha = final_alpha
         self.root = root
         self.standardize = standardize
         self.loss = loss
@@ -178,6 +191,7 @@ class LearnedPoolingClassifier(
         for name in ("smoothness", "region_l2"):
             check_number(name, getattr(self, name))
         check_number("alpha", self.alpha, auto=True)
+        check_number("final_alpha", self._final_alpha(), auto=True)
         check_number("label_smoothing", self.label_smoothing, below=1)
         check_choice("root", self.root, (1, 2, 4))
         check_choice("loss", self.loss, LOSSES)
@@ -199,7 +213,7 @@ class LearnedPoolingClassifier(
                 f"n_channel_splits={self.n_channel_splits} needs a channel_batch_size, and regions "
                 "that are not frozen."
             )
-        self._solver().check()
+        self._solver()
         self._class_weights(classes, labels)
         n_regions = len(self._start(map_shape, seed=0)) * self.n_channel_splits
         return estimate_needs(backend, len(labels), map_shape, n_regions, len(classes))
@@ -217,7 +231,7 @@ class LearnedPoolingClassifier(
         map_shape, n = data.store.map_shape, len(data.rows)
         needs = self.plan(backend, map_shape, classes, data.labels)
         weights = self._class_weights(classes, data.labels)
-        search = self.alpha == "auto"
+        search = self._final_alpha() == "auto"
         if not search and (self.freeze_regions or not self.early_stopping):
             data = data.without_validation()
         with budget.work_space(needs.work):
@@ -237,7 +251,7 @@ class LearnedPoolingClassifier(
                     )
                 with monitor.stage("classifier"):
                     loss = LOSSES[self.loss](backend, weights, self.label_smoothing)
-                    alpha = self._alpha(width, data.n_train)
+                    alpha = _resolve_alpha(self._final_alpha(), width, data.n_train)
                     final = fit_final(backend, table, data, loss, weights, alpha, search, seed)
         self.pooling_weights_, self.loss_curve_, self.validation_loss_curve_ = trained
         self.coef_, self.intercept_, self.alpha_, self.temperature_ = final
@@ -267,19 +281,21 @@ class LearnedPoolingClassifier(
             start.shape[3], self.channel_batch_size, self.n_channel_splits, seed
         )
         n_features, solver = len(start) * splits.shape[2], self._solver()
+        n_joined = len(start) * start.shape[3]
         named = (Smoothness(self.smoothness), RegionL2(self.region_l2))
         terms = Terms(
             function=self._function(),
             penalties=(*(penalty for penalty in named if penalty.strength), *self.penalties),
-            alpha=self._alpha(n_features, data.n_train),
+            alpha=_resolve_alpha(self.alpha, n_features, data.n_train),
             root=self.root,
             standardize=self.standardize,
             label_smoothing=self.label_smoothing,
             class_weights=class_weights,
+            n_joined_features=n_joined,
         )
         automatic = self.max_iter == "auto"
         n_passes = (
-            solver.default_passes(n_features, data.n_train) if automatic else int(self.max_iter)
+            solver.default_passes(n_joined, data.n_train) if automatic else int(self.max_iter)
         )
         recipe = Recipe(terms, solver, n_passes, self.early_stopping, seed)
         with monitor.stage("regions", n_passes * splits[..., 0].size) as advance:
@@ -296,8 +312,8 @@ class LearnedPoolingClassifier(
             "init_regions", self.init_regions, self.n_regions, map_shape, self._function(), seed
         )
 
-    def _alpha(self, n_features: int, n_images: int) -> float:
-        return float(0.5 * n_features**0.5 / n_images if self.alpha == "auto" else self.alpha)
+    def _final_alpha(self) -> float | str:
+        return self.alpha if self.final_alpha is None else self.final_alpha
 
     def _class_weights(self, classes: Array, labels: Array) -> Array:
         """Return weights whose mean over the images is 1, so that ``alpha`` keeps its meaning."""

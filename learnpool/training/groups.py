@@ -17,7 +17,7 @@ from learnpool.storage.tables import format_size
 from learnpool.training.data import TrainingSet
 from learnpool.training.history import History, mean_curve
 from learnpool.training.objective import Objective, Terms
-from learnpool.training.solvers import Solver
+from learnpool.training.solver import Solver
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def train_groups(
 ) -> Trained:
     """Train the store's channels as ``n_groups`` equal, independent groups."""
     objective = Objective(backend, data, start, n_groups, recipe.terms)
-    history = History(objective, recipe.early_stopping)
+    history = History(objective, recipe.early_stopping, recipe.solver.patience)
     recipe.solver.minimise(objective, history, recipe.n_passes, recipe.seed, advance)
     curves = (np.reshape(c, (-1, n_groups)).T for c in (history.losses, history.validation_losses))
     return Trained(regions_first(history.weights, start.shape[1:]), *curves)
@@ -142,10 +142,11 @@ def learn_regions(
     groups = splits.reshape(-1, splits.shape[2])
     channels = groups.reshape(-1)
     if len(groups) == 1 or backend.name == "cuda":
-        data = replace(data, store=data.store.select(channels))
-        parts = [
-            train_groups(backend, data, _start_of(start, channels), len(groups), recipe, advance)
-        ]
+        parts = []
+        for some in spans(len(groups), len(groups) if recipe.solver.keeps_groups_apart else 1):
+            chosen = groups[some].reshape(-1)
+            view, regions = replace(data, store=data.store.select(chosen)), _start_of(start, chosen)
+            parts.append(train_groups(backend, view, regions, len(groups[some]), recipe, advance))
     else:
         parts = []
         for part in _through_joblib(backend, budget, data, start, groups, recipe):

@@ -5,14 +5,12 @@ import numpy as np
 from learnpool.backends import Array, to_numpy
 from learnpool.training.objective import Objective
 
-_PATIENCE = 4
-
 
 class History:
     """Records passes, and keeps each group's regions from its best pass in validation."""
 
-    def __init__(self, objective: Objective, early_stopping: bool) -> None:
-        self._objective = objective
+    def __init__(self, objective: Objective, early_stopping: bool, patience: int) -> None:
+        self._objective, self._patience = objective, patience
         self.validates = early_stopping and objective.data.n_validation > 0
         self.losses: list[Array] = []
         self.validation_losses: list[Array] = []
@@ -24,7 +22,7 @@ class History:
     @property
     def running(self) -> Array:
         """Which groups have not stopped."""
-        return self.passes_since_best < _PATIENCE
+        return self.passes_since_best < self._patience
 
     @property
     def weights(self) -> Array:

@@ -2,7 +2,7 @@
 
 from learnpool.backends import Backend
 from learnpool.storage import Needs
-from learnpool.training import final, lbfgs, objective, solvers
+from learnpool.training import final, lbfgs, objective, sgd
 
 
 def estimate_needs(
@@ -21,7 +21,7 @@ def estimate_needs(
         return min(n_images, sample_size) + 8 * min(rank, n_features, n_images)
 
     sample = min(n_images, objective.SAMPLE_SIZE)
-    joint = 3 * sample + covariance(sample, solvers.RANK) + 8 * rows * cols + 8 * n_classes
+    joint = 3 * sample + covariance(sample, sgd.RANK) + 8 * rows * cols + 8 * n_classes
     history = (2 * lbfgs.MEMORY + final.N_TASKS + 12) * n_classes
     linear = covariance(final.SAMPLE_SIZE, final.RANK) + history + rows * cols
     blocks = min(4 * n_images * rows * cols * n_channels, max(backend.block_bytes, 1 << 25))

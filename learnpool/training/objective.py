@@ -31,6 +31,8 @@ class Terms:
     standardize: bool
     label_smoothing: float
     class_weights: Array
+    n_joined_features: int
+    """The features of all groups together, which the final classifier must not overfit."""
 
 
 class Objective:
@@ -42,8 +44,8 @@ class Objective:
         n_regions, rows, cols, n_channels = start.shape
         n_classes = len(terms.class_weights)
         self.backend, self.data, self.n_groups = backend, data, n_groups
-        self.n_features = n_regions * n_channels // n_groups
-        self._standardize = terms.standardize
+        n_features = n_regions * n_channels // n_groups
+        self._standardize, self.n_joined_features = terms.standardize, terms.n_joined_features
         self.loss = Softmax(backend, terms.class_weights, terms.label_smoothing)
         weights = positions_first(backend, start)
         self.regions = Regions(
@@ -59,7 +61,7 @@ class Objective:
         )
         prior = np.tile(np.log(mass / mass.mean()), n_groups)
         self.linear = Linear(
-            backend, np.zeros((n_groups, n_classes, self.n_features)), prior, terms.alpha
+            backend, np.zeros((n_groups, n_classes, n_features)), prior, terms.alpha
         )
         self._chain = Chain(self.regions, self._scaling, self.linear)
         self.parameters = self._chain.parameters

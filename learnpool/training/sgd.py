@@ -1,6 +1,5 @@
-"""Ways to minimise the joint objective."""
+"""The default solver."""
 
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -11,6 +10,7 @@ from learnpool.progress import Advance
 from learnpool.training.history import History
 from learnpool.training.objective import Objective
 from learnpool.training.preconditioners import Blur, Covariance
+from learnpool.training.solver import Solver
 from learnpool.validation import check_count, check_number
 
 RANK = 256
@@ -21,23 +21,6 @@ _GRADIENT_MEMORY = 0.99
 _WARM_UP = 0.05
 _FEWEST_STEPS = 300
 _RUNS_PER_BATCH = 4
-
-
-class Solver(ABC):
-    """A way to minimise an ``Objective``."""
-
-    def check(self) -> None:  # noqa: B027
-        """Refuse bad settings."""
-
-    @abstractmethod
-    def default_passes(self, n_features: int, n_images: int) -> int:
-        """Return the passes over the data that ``max_iter="auto"`` stands for."""
-
-    @abstractmethod
-    def minimise(
-        self, objective: Objective, history: History, n_passes: int, seed: int, advance: Advance
-    ) -> None:
-        """Improve the objective's parameters in place, and ``advance`` by one a group and pass."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +45,7 @@ class SGD(Solver):
     blur: float | str = "auto"
     batch_size: int | None = None
 
-    def check(self) -> None:
+    def __post_init__(self) -> None:
         check_number("learning_rate", self.learning_rate)
         check_number("blur", self.blur, auto=True, below=10)
         if self.batch_size is not None:
@@ -108,7 +91,7 @@ class Descent:
         self._batch_size = edges[1]
         self._step, self._n_steps = 0, n_passes * len(self._parts)
         # These laws were fitted on validation images: see docs/method.md.
-        images_a_feature = n_images / objective.n_features
+        images_a_feature = n_images / objective.n_joined_features
         reach = min(0.11 * images_a_feature**0.5, 2.5)
         self._region_rate = float(settings.learning_rate * reach / self._n_steps**0.5)
         automatic = np.clip(0.4 * images_a_feature**-0.2, 0.11, 0.22)
@@ -163,6 +146,3 @@ class Descent:
         starts = self._rng.permutation(np.arange(0, n, length))
         images = (starts[:, None] + np.arange(length)).reshape(-1)
         return (images[images < n] + self._rng.integers(n)) % n
-
-
-SOLVERS: dict[str, type[Solver]] = {"sgd": SGD}
