@@ -1,6 +1,7 @@
 """Train channel batches of CIFAR-10 on local Dask clusters of one and two single-threaded workers.
 
-Each result, and one for which a worker is killed midway, must equal the serial result.
+Each result, and one for which a worker is killed midway, must equal the serial result. With one
+worker of one thread, joblib runs the tasks in the client, so that case pays for no transfer.
 """
 
 import argparse
@@ -19,9 +20,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--atoms", type=int, default=400)
     parser.add_argument("--images", type=int, default=50_000)
+    parser.add_argument("--passes", type=int, help="default: the classifier's own")
     args = parser.parse_args()
     X, y = fetch_cifar10(return_X_y=True)
-    classifier = LearnedPoolingClassifier(channel_batch_size=40, final_alpha=0.01)
+    classifier = LearnedPoolingClassifier(
+        channel_batch_size=40, max_iter=args.passes or "auto", final_alpha=0.01
+    )
     model = ImageClassifier(PatchEncoder(args.atoms), classifier, device="cpu", random_state=0)
     with model.encode(X[: args.images], y[: args.images]) as encoded:
 

@@ -15,6 +15,7 @@ from learnpool.backends import (
     cpu_training,
     cpu_winograd,
 )
+from learnpool.backends.allocator import keep_freed_blocks
 from learnpool.backends.arrays import to_numpy
 from learnpool.backends.base import Array, Backend, Codes, Result, Task, spans
 from learnpool.backends.cpu_regions import LANES
@@ -49,9 +50,7 @@ class CpuBackend(Backend):
     block_bytes = 4 << 20
 
     def __init__(self, team: Team) -> None:
-        # Freeing one large block teaches glibc to keep a step's temporaries for the next step,
-        # which otherwise spends a tenth of its time on page faults.
-        np.empty(31 << 20, np.uint8)
+        keep_freed_blocks()
         self._team = team
         self.n_threads = team.size
 

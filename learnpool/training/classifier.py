@@ -72,8 +72,8 @@ class LearnedPoolingClassifier(
         "auto" follows the size of the data, and is tuned on the validation split at the end.
     final_alpha : "auto" or float, optional
         The final classifier's penalty, where it is not ``alpha``.
-    root : {1, 2, 4}
-        The degree of the root of the pooled features.
+    root : {"auto", 1, 2, 4}
+        The degree of the root of the pooled features. "auto" is 4 from 64 channels on, else 2.
     standardize : bool
         Whether features are standardised while regions train. The final classifier's always are.
     loss : {"softmax", "squared_hinge"}
@@ -105,6 +105,7 @@ class LearnedPoolingClassifier(
     pooling_ : PoolingFunction
     code_scale_ : CodeScale
         Brings each channel to about [0, 1] before pooling.
+    root_ : int
     feature_mean_, feature_scale_ : ndarray (features,)
         Standardise the roots, as ``(root - mean) * scale``.
     coef_, intercept_ : ndarray (classes, features) and (classes,)
@@ -126,7 +127,7 @@ class LearnedPoolingClassifier(
         penalties: Sequence[Penalty] = (),
         alpha: float | str = "auto",
         final_alpha: float | str | None = None,
-        root: int = 4,
+        root: int | str = "auto",
         standardize: bool = True,
         loss: str = "softmax",
         label_smoothing: float = 0.1,
@@ -193,7 +194,7 @@ class LearnedPoolingClassifier(
         check_number("alpha", self.alpha, auto=True)
         check_number("final_alpha", self._final_alpha(), auto=True)
         check_number("label_smoothing", self.label_smoothing, below=1)
-        check_choice("root", self.root, (1, 2, 4))
+        check_choice("root", self.root, ("auto", 1, 2, 4))
         check_choice("loss", self.loss, LOSSES)
         for name in ("standardize", "freeze_regions", "early_stopping"):
             check_choice(name, getattr(self, name), (True, False))
@@ -247,7 +248,7 @@ class LearnedPoolingClassifier(
             with budget.table((n, width), np.float32) as table:
                 with monitor.stage("pooling", n) as advance:
                     mean, scale = fill_features(
-                        backend, data, regions, int(self.root), table, advance
+                        backend, data, regions, self._root(map_shape[2]), table, advance
                     )
                 with monitor.stage("classifier"):
                     loss = LOSSES[self.loss](backend, weights, self.label_smoothing)
@@ -255,7 +256,7 @@ class LearnedPoolingClassifier(
                     final = fit_final(backend, table, data, loss, weights, alpha, search, seed)
         self.pooling_weights_, self.loss_curve_, self.validation_loss_curve_ = trained
         self.coef_, self.intercept_, self.alpha_, self.temperature_ = final
-        self.feature_mean_, self.feature_scale_ = mean, scale
+        self.root_, self.feature_mean_, self.feature_scale_ = self._root(map_shape[2]), mean, scale
         self.pooling_, self.code_scale_, self.classes_ = self._function(), data.store.scale, classes
         self.n_iter_, self.n_features_in_ = len(trained.losses), count_features(map_shape)
         return self
@@ -287,7 +288,7 @@ class LearnedPoolingClassifier(
             function=self._function(),
             penalties=(*(penalty for penalty in named if penalty.strength), *self.penalties),
             alpha=_resolve_alpha(self.alpha, n_features, data.n_train),
-            root=self.root,
+            root=self._root(start.shape[3]),
             standardize=self.standardize,
             label_smoothing=self.label_smoothing,
             class_weights=class_weights,
@@ -312,6 +313,9 @@ class LearnedPoolingClassifier(
             "init_regions", self.init_regions, self.n_regions, map_shape, self._function(), seed
         )
 
+    def _root(self, n_channels: int) -> int:
+        return (4 if n_channels >= 64 else 2) if self.root == "auto" else int(self.root)
+
     def _final_alpha(self) -> float | str:
         return self.alpha if self.final_alpha is None else self.final_alpha
 
@@ -329,7 +333,7 @@ class LearnedPoolingClassifier(
         weights = positions_first(backend, self.pooling_weights_)
         chain = Chain(
             Regions(backend, weights, self.pooling_weights_.shape[1:3], self.pooling_),
-            Scaling(backend, self.root, self.feature_mean_, self.feature_scale_),
+            Scaling(backend, self.root_, self.feature_mean_, self.feature_scale_),
             Linear(backend, self.coef_[None], self.intercept_),
         )
         return lambda codes: chain.forward(codes)[0][0]
@@ -365,6 +369,7 @@ class LearnedPoolingClassifier(
         n_regions, _, _, n_channels = self.pooling_weights_.shape
         n_features, n_classes = n_regions * n_channels, len(self.classes_)
         self.code_scale_.check(n_channels)
+        check_choice("root_", self.root_, (1, 2, 4))
         arrays = (self.feature_mean_, self.feature_scale_, self.coef_, self.intercept_)
         shapes = [(n_features,), (n_features,), (n_classes, n_features), (n_classes,)]
         if [array.shape for array in arrays] != shapes:

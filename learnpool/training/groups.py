@@ -70,7 +70,7 @@ def train_groups(
     return Trained(regions_first(history.weights, start.shape[1:]), *curves)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class GroupTask:
     """One group with its own codes, for a worker that shares nothing with the client.
 
@@ -106,9 +106,11 @@ def _through_joblib(
     active, configured = joblib.parallel.get_active_backend(prefer="threads")
     chosen = type(active).__name__ != "ThreadingBackend" and active.default_n_jobs == -1
     n_jobs = configured if configured not in (None, 1) else -1 if chosen else backend.n_threads
-    n_workers = min(active.effective_n_jobs(n_jobs), max(1, affordable // 2))
+    n_workers = min(active.effective_n_jobs(n_jobs), max(1, affordable // 3))
     # A sweep of the store costs the same for one group as for several, most of all on disk.
-    per_sweep = int(np.clip(affordable - 2 * n_workers, 1, 1 if table.array is not None else 16))
+    per_sweep = int(
+        np.clip(affordable - 2 * n_workers - 1, 1, 1 if table.array is not None else 16)
+    )
 
     def tasks() -> Iterator[Any]:
         for sweep in spans(len(groups), per_sweep):
@@ -123,7 +125,7 @@ def _through_joblib(
             n_workers,
             prefer="threads",
             batch_size=1,
-            pre_dispatch=n_workers,
+            pre_dispatch=2 * n_workers,
             max_nbytes=None,
             return_as="generator",
         )(tasks())

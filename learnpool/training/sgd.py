@@ -92,7 +92,7 @@ class Descent:
         self._step, self._n_steps = 0, n_passes * len(self._parts)
         # These laws were fitted on validation images: see docs/method.md.
         images_a_feature = n_images / objective.n_joined_features
-        reach = min(0.11 * images_a_feature**0.5, 2.5)
+        reach = min(0.11 * images_a_feature**0.5, 1.25)
         self._region_rate = float(settings.learning_rate * reach / self._n_steps**0.5)
         automatic = np.clip(0.4 * images_a_feature**-0.2, 0.11, 0.22)
         width = automatic if settings.blur == "auto" else settings.blur
