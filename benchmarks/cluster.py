@@ -50,9 +50,7 @@ def main():
                 weights, times[n_workers, kill] = train({"backend": "dask"})
                 assert victim.is_running() != kill
             same = np.array_equal(weights, serial)
-            print(
-                f"{n_workers} worker(s), {kill=}: {times[n_workers, kill]:.1f} s, equal to serial: {same}"
-            )
+            print(f"{n_workers=}, {kill=}: {times[n_workers, kill]:.1f} s, as serial: {same}")
         print(f"two workers are {times[1, False] / times[2, False]:.2f}x as fast as one")
 
 

@@ -23,9 +23,7 @@ def dense_encodings(images, n_atoms):
     times = best_times({name: partial(e.transform, images) for name, e in encoders.items()})
     for name, seconds in times.items():
         a_channel = seconds / encoders[name].map_shape_[2]
-        print(
-            f"  {name:10} {a_channel / (times['triangle'] / n_atoms):.2f} of triangle's time a channel"
-        )
+        print(f"  {name:10} {a_channel / (times['triangle'] / n_atoms):.2f} of triangle, a channel")
 
 
 def sparse_encodings(images, n_atoms):
@@ -56,11 +54,9 @@ def sparse_encodings(images, n_atoms):
         contenders = {"ours": partial(ours, encoding)}
         contenders |= {n_jobs: partial(theirs, n_jobs, **settings) for n_jobs in (1, -1)}
         times = best_times(contenders, repeats=2)
-        values = (objective(contenders[key](), strength) for key in ("ours", 1))
+        mine, peers = (objective(contenders[key](), strength) for key in ("ours", 1))
         ratio = min(times[1], times[-1]) / times["ours"]
-        print(
-            f"  {name:10} {ratio:.1f}x scikit-learn, objective {'{:.4f} against {:.4f}'.format(*values)}"
-        )
+        print(f"  {name:10} {ratio:.1f}x scikit-learn, objective {mine:.4f} against {peers:.4f}")
 
     compare("OMP-5", OMP(5), 0, {"algorithm": "omp", "n_nonzero_coefs": 5})
     # scikit-learn gets the fewest sweeps with which it comes as near to the optimum as we do.

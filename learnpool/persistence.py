@@ -42,6 +42,10 @@ def _name(cls: type) -> str:
     return cls.__name__ if cls in _CLASSES else f"custom:{cls.__name__}"
 
 
+def _is_fitted_name(name: str) -> bool:
+    return name.endswith("_") and not name.startswith("_")
+
+
 def _describe(value: Any, arrays: dict[str, Any]) -> Any:
     """Return ``value`` as JSON, with its arrays moved to ``arrays``."""
 
@@ -67,7 +71,7 @@ def _describe(value: Any, arrays: dict[str, Any]) -> Any:
     if isinstance(value, np.random.RandomState):
         return {"random_state": _describe(value.get_state(), arrays)}
     if isinstance(value, _ESTIMATORS):
-        fitted = {key: item for key, item in vars(value).items() if key.endswith("_")}
+        fitted = {key: item for key, item in vars(value).items() if _is_fitted_name(key)}
         params = value.get_params(deep=False)
         return {"class": _name(type(value)), "params": named(params), "fitted": named(fitted)}
     if dataclasses.is_dataclass(value) and not isinstance(value, BaseEstimator):
@@ -110,7 +114,7 @@ def _rebuild(node: Any, arrays: Mapping[str, Any], classes: Mapping[str, type]) 
                 )
             instance = classes[name](**{key: rebuild(item) for key, item in params.items()})
             for key, item in fitted.items():
-                if key.startswith("_") or not key.endswith("_"):
+                if not _is_fitted_name(key):
                     raise ValueError(f"{key!r} is not a fitted attribute")
                 setattr(instance, key, rebuild(item))
             if fitted:

@@ -85,7 +85,7 @@ def _load(name, quick, data_home):
 
 
 class Study:
-    """Runs experiments, and skips those that ``work`` has a record of for the same settings and data."""
+    """Runs experiments, unless ``work`` has a record of the same settings and data."""
 
     def __init__(self, out, work, quick=False, data_home=None):
         self.out, self.work, self.quick, self.data_home = Path(out), Path(work), quick, data_home

@@ -15,8 +15,8 @@ from pathlib import Path
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-FUNCTIONS = """abs arange argmax clip concatenate diff einsum empty exp eye log matmul maximum minimum
-ones sign sort sqrt stack where zeros zeros_like""".split()  # noqa: SIM905
+FUNCTIONS = """abs arange argmax clip concatenate diff einsum empty exp eye log matmul maximum
+minimum ones sign sort sqrt stack where zeros zeros_like""".split()  # noqa: SIM905
 METHODS = "argmax astype copy max mean min ravel reshape sum swapaxes take transpose".split()  # noqa: SIM905
 ATTRIBUTES = "dtype flags nbytes ndim shape size".split()  # noqa: SIM905
 

@@ -212,7 +212,7 @@ def test_the_published_recipe_reaches_a_stationary_point(device):
     weights = model.pooling_weights_.astype(float)
 
     def objective(weights):
-        """The classifier is solved out. Two softmax columns are one logistic one of half the penalty."""
+        """Two softmax columns are one logistic column with half the penalty."""
         features = np.einsum("nrck,lrck->nlk", X, weights).reshape(200, -1)
         linear = LogisticRegression(C=2 / (0.1 * 200), tol=1e-10).fit(features, y)
         roughness = (np.diff(weights, axis=1) ** 2).sum() + (np.diff(weights, axis=2) ** 2).sum()

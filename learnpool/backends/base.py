@@ -136,7 +136,7 @@ class Backend(ABC):
     def prepool_split(
         self, codes: Array, threshold: float, first_row: int, n_rows: int, out: Array
     ) -> None:
-        """``prepool`` ``max(0, codes - threshold)`` and, after them, ``max(0, -codes - threshold)``."""
+        """``prepool`` ``max(0, codes - threshold)``, then ``max(0, -codes - threshold)``."""
 
     @abstractmethod
     def prepool_labels(self, labels: Array, first_row: int, n_rows: int, out: Array) -> None:

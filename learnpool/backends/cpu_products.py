@@ -52,7 +52,10 @@ def combine_rows(a: Array, b: Array, out: Array, start: int, stop: int) -> None:
                             )
         for i in range(n_rows):
             for c in range(whole, stop):
-                out[s, i, c] = (a[i] * b[s, :, c]).sum()
+                rest = np.float32(0)
+                for j in range(n_terms):
+                    rest += a[i, j] * b[s, j, c]
+                out[s, i, c] = rest
 
 
 @kernel

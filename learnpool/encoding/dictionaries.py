@@ -105,7 +105,7 @@ def _renewed(backend: Backend, atoms: Array, patches: Array, rng: np.random.Gene
 
 @dataclass(frozen=True)
 class SparseCoding(Dictionary):
-    """Alternates ``Lasso(strength)`` codes of fresh patches with a least-squares fit of the atoms."""
+    """Alternates ``Lasso(strength)`` codes of fresh patches with least squares for the atoms."""
 
     strength: float = 1.0
     n_iter: int = 20

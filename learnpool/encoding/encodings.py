@@ -20,7 +20,7 @@ _MOST_SWEEPS = 500
 class Encoding:
     """A way to encode patches. Channel ``c`` belongs to atom ``c % n_atoms``.
 
-    A subclass defines ``encode``. The built-in ones fuse it with pre-pooling in ``prepare`` instead.
+    A subclass defines ``encode``. The built-in ones fuse it with pre-pooling in ``prepare``.
     """
 
     channels_per_atom = 1
@@ -82,7 +82,7 @@ class Hard(Encoding):
 
 @dataclass(frozen=True)
 class SoftThreshold(Encoding):
-    """``max(0, d.x - threshold)`` for every atom ``d``, followed by ``max(0, -d.x - threshold)``."""
+    """``max(0, d.x - threshold)`` for every atom ``d``, and then ``max(0, -d.x - threshold)``."""
 
     threshold: float = 0.25
     channels_per_atom = 2

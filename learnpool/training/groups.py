@@ -104,13 +104,13 @@ def _through_joblib(
             f"{format_size(budget.free)}. Raise it, or lower channel_batch_size."
         )
     active, configured = joblib.parallel.get_active_backend(prefer="threads")
-    chosen = type(active).__name__ != "ThreadingBackend" and active.default_n_jobs == -1
-    n_jobs = configured if configured not in (None, 1) else -1 if chosen else backend.n_threads
-    n_workers = min(active.effective_n_jobs(n_jobs), max(1, affordable // 3))
+    # Dask's default is the whole cluster. Local back ends default to one job, where we take all.
+    default = backend.n_threads if active.default_n_jobs == 1 else active.default_n_jobs
+    n_jobs = default if configured in (None, 1) else configured
+    # A cluster may have no workers yet. joblib holds up to three tasks for each that it has.
+    n_workers = min(active.effective_n_jobs(n_jobs) or len(groups), max(1, affordable // 3))
     # A sweep of the store costs the same for one group as for several, most of all on disk.
-    per_sweep = int(
-        np.clip(affordable - 2 * n_workers - 1, 1, 1 if table.array is not None else 16)
-    )
+    per_sweep = int(np.clip(affordable - 3 * n_workers, 1, 1 if table.array is not None else 16))
 
     def tasks() -> Iterator[Any]:
         for sweep in spans(len(groups), per_sweep):
