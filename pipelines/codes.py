@@ -20,11 +20,11 @@ def build(study):
         encoder = study.encoder(n_atoms, dictionary=dictionary, encoding=encoding)
         return study.accuracies("cifar10", encoder, CLASSIFIERS).values()
 
+    small = [[d, *(" / ".join(map(cell, run(200, d, e))) for e in ENCODINGS)] for d in DICTIONARIES]
     large = []
     for pair, paper in PAPER.items():
         quadrants, soft = run(1600, *pair)
         large.append([*pair, cell(quadrants, paper), cell(soft)])
-    small = [[d, *(" / ".join(map(cell, run(200, d, e))) for e in ENCODINGS)] for d in DICTIONARIES]
     return f"""## Dictionaries and encodings
 
 CIFAR-10 at 200 atoms. A cell is quadrants with the published SVM / the fixed soft grid with our

@@ -18,9 +18,9 @@ RECIPE = LearnedPoolingClassifier(
     final_alpha=0.01,
 )
 PAPER = {"None": 69.59, "L2": 68.39, "Smoothness": 73.96, "Both": 70.32}
-GRID = {"alpha": (0.01, 0.1, 1.0), "region_l2": (1e-5, 1e-4), "smoothness": (1e-4, 1e-3, 1e-2)}
+GRID = {"alpha": (0.03, 0.3), "region_l2": (1e-5, 1e-4), "smoothness": (1e-4, 1e-3)}
 VALIDATION = (15_000, 5_000)
-SEARCH_PASSES, PASSES = 150, 400
+SEARCH_PASSES, PASSES = 100, 200
 
 
 def build(study):

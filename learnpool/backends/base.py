@@ -169,12 +169,18 @@ class Backend(ABC):
         """Return the bytes nearest to ``sqrt(gain * (maps - floor))``. Channels are last."""
 
     @abstractmethod
+    def _contract(self, codes: Codes, factor: Array, keep_images: bool) -> Array:
+        """Sum ``factor`` times the codes over positions, or else over images."""
+
     def region_sums(self, codes: Codes, weights: Array) -> Array:
         """Return ``a[i, l, k] = sum over j of weights[j, l, k] * u[i, j, k]``."""
+        codes.require("Weights", weights, axis=1)
+        return self._contract(codes, weights, keep_images=True)
 
-    @abstractmethod
     def region_sums_gradient(self, codes: Codes, upstream: Array) -> Array:
         """Return the gradient for the weights of ``region_sums``, given that for its result."""
+        codes.require("Gradients", upstream, axis=0)
+        return self._contract(codes, upstream, keep_images=False)
 
     @abstractmethod
     def region_maxima(self, codes: Codes, weights: Array) -> tuple[Array, Array]:

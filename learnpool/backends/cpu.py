@@ -213,14 +213,6 @@ class CpuBackend(Backend):
         self._over_ranges(cpu_regions.contract, n_channels, len(kept) * factor.size, *args)
         return out
 
-    def region_sums(self, codes: Codes, weights: Array) -> Array:
-        codes.require("Weights", weights, axis=1)
-        return self._contract(codes, weights, keep_images=True)
-
-    def region_sums_gradient(self, codes: Codes, upstream: Array) -> Array:
-        codes.require("Gradients", upstream, axis=0)
-        return self._contract(codes, upstream, keep_images=False)
-
     def region_maxima(self, codes: Codes, weights: Array) -> tuple[Array, Array]:
         codes.require("Weights", weights, axis=1)
         out = np.empty((len(codes.rows), *weights.shape[1:]), np.float32)

@@ -237,14 +237,6 @@ class CudaBackend(Backend):
         self._pool("contract", n_threads, codes, n_regions, keep_images, factor, out)
         return out
 
-    def region_sums(self, codes: Codes, weights: Array) -> Array:
-        codes.require("Weights", weights, axis=1)
-        return self._contract(codes, weights, keep_images=True)
-
-    def region_sums_gradient(self, codes: Codes, upstream: Array) -> Array:
-        codes.require("Gradients", upstream, axis=0)
-        return self._contract(codes, upstream, keep_images=False)
-
     def region_maxima(self, codes: Codes, weights: Array) -> tuple[Array, Array]:
         codes.require("Weights", weights, axis=1)
         out = self._empty(len(codes.rows), *weights.shape[1:])

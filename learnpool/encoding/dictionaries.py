@@ -48,13 +48,17 @@ def _from_products(
 
 
 @dataclass(frozen=True)
-class KMeans(Dictionary):
-    """Lloyd's algorithm. An atom that loses all its patches restarts as a random patch."""
+class _Iterative(Dictionary):
+    """A dictionary that is refined for ``n_iter`` rounds."""
 
     n_iter: int = 12
 
     def __post_init__(self) -> None:
         check_count("n_iter", self.n_iter)
+
+
+class KMeans(_Iterative):
+    """Lloyd's algorithm. An atom that loses all its patches restarts as a random patch."""
 
     def learn(
         self, backend: Backend, patches: Array, n_atoms: int, rng: np.random.Generator
@@ -73,14 +77,8 @@ class KMeans(Dictionary):
         return atoms
 
 
-@dataclass(frozen=True)
-class OMP1(Dictionary):
+class OMP1(_Iterative):
     """Each patch joins the atom of its largest absolute product, weighted by that product."""
-
-    n_iter: int = 12
-
-    def __post_init__(self) -> None:
-        check_count("n_iter", self.n_iter)
 
     def learn(
         self, backend: Backend, patches: Array, n_atoms: int, rng: np.random.Generator

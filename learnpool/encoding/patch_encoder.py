@@ -205,7 +205,7 @@ class PatchEncoder(TransformerMixin, BaseEstimator):
         return tuple((side - self.patch_size) // self.stride + 1 for side in image_shape[:2])
 
     def _dictionary(self, length: int) -> Dictionary | Array:
-        if np.ndim(self.dictionary) == 0:
+        if not isinstance(self.dictionary, list) and not hasattr(self.dictionary, "shape"):
             return choose_part("dictionary", self.dictionary, Dictionary, DICTIONARIES)
         atoms = to_numpy(self.dictionary).astype(np.float32)
         if not atoms.size or atoms[0].size != length or not np.isfinite(atoms).all():

@@ -10,9 +10,55 @@ from learnpool.backends import Array, to_numpy
 from learnpool.progress import Advance
 from learnpool.training.history import History
 from learnpool.training.objective import Objective
+from learnpool.training.preconditioners import Covariance
+from learnpool.training.sgd import RANK
 from learnpool.training.solver import Solver
 
 _PUBLISHED_ITERATIONS = 3000
+# A power of two, so that the bounds come back as exactly 0 and 1.
+_REGION_UNIT = 32.0
+
+
+class _Variables:
+    """The parameters, in coordinates where the objective is about equally curved in all directions.
+
+    The minimum is the same. In the plain coordinates, L-BFGS spends hundreds of passes on the
+    classifier before a region moves.
+    """
+
+    def __init__(self, objective: Objective, seed: int) -> None:
+        self._objective = objective
+        self._covariance = Covariance(objective.backend, objective.calibrate(), RANK, seed)
+        curvature = objective.loss.curvature
+        self._damping = objective.linear.alpha / curvature
+        self._units = (_REGION_UNIT, curvature**-0.5, curvature**-0.5)
+        self._sizes = [parameter.value.size for parameter in objective.parameters]
+        units = np.repeat(self._units, self._sizes)
+        limits = np.repeat([parameter.bounds for parameter in objective.parameters], self._sizes, 0)
+        self.bounds = Bounds(*limits.T / units)
+        # The coefficients start at zero, which is zero in any coordinates.
+        self.start = self._flatten([parameter.value for parameter in objective.parameters]) / units
+
+    def _flatten(self, arrays: list[Array]) -> Array:
+        flat = self._objective.backend.xp.concatenate([array.reshape(-1) for array in arrays])
+        return to_numpy(flat).astype(float)
+
+    def _stretch(self, arrays: list[Array]) -> list[Array]:
+        """The map is symmetric, so it serves for values and for gradients."""
+        regions, coef, intercept = (unit * a for unit, a in zip(self._units, arrays, strict=True))
+        coef = coef.reshape(self._objective.linear.coef.shape)
+        return [regions, self._covariance.solve(coef, self._damping, power=0.5), intercept]
+
+    def assign(self, x: Array) -> None:
+        """Set the objective's parameters."""
+        parts = np.split(x, np.cumsum(self._sizes)[:-1])
+        values = self._stretch([self._objective.backend.asarray(p, np.float32) for p in parts])
+        for parameter, value in zip(self._objective.parameters, values, strict=True):
+            parameter.value[...] = value.reshape(parameter.value.shape)
+
+    def gradient(self) -> Array:
+        """Return the parameters' gradients, in these coordinates."""
+        return self._flatten(self._stretch([p.gradient for p in self._objective.parameters]))
 
 
 @dataclass(frozen=True)
@@ -32,26 +78,14 @@ class LBFGS(Solver):
         self, objective: Objective, history: History, n_passes: int, seed: int, advance: Advance
     ) -> None:
         backend, parameters, n = objective.backend, objective.parameters, objective.data.n_train
-        sizes = [parameter.value.size for parameter in parameters]
-
-        def flatten(arrays: list[Array]) -> Array:
-            return to_numpy(backend.xp.concatenate([a.reshape(-1) for a in arrays])).astype(float)
-
-        def assign(x: Array) -> None:
-            for parameter, values in zip(
-                parameters, np.split(x, np.cumsum(sizes)[:-1]), strict=True
-            ):
-                parameter.value[...] = backend.asarray(
-                    values.reshape(parameter.value.shape), np.float32
-                )
-
-        best = [np.inf, flatten([parameter.value for parameter in parameters])]
+        variables = _Variables(objective, seed)
+        best = [np.inf, variables.start]
 
         def evaluate(x: Array) -> tuple[float, Array]:
             # SciPy checks its own limits only between line searches.
             if len(history.losses) == n_passes or not history.running.any():
                 raise StopIteration
-            assign(x)
+            variables.assign(x)
             loss, totals = 0.0, [backend.xp.zeros_like(p.value) for p in parameters]
             for codes, labels in objective.blocks(0, n):
                 share = len(labels) / n
@@ -65,12 +99,17 @@ class LBFGS(Solver):
             advance(1)
             if value < best[0]:
                 best[:] = value, x.copy()
-            return value, flatten(totals)
+            return value, variables.gradient()
 
-        objective.calibrate()
-        bounds = Bounds(*np.repeat([parameter.bounds for parameter in parameters], sizes, axis=0).T)
         options = {"maxiter": n_passes, "maxfun": n_passes, "gtol": 1e-7}
         with suppress(StopIteration):
-            minimize(evaluate, best[1], jac=True, method="L-BFGS-B", bounds=bounds, options=options)
-        assign(best[1])
+            minimize(
+                evaluate,
+                best[1],
+                jac=True,
+                method="L-BFGS-B",
+                bounds=variables.bounds,
+                options=options,
+            )
+        variables.assign(best[1])
         advance(n_passes - len(history.losses))

@@ -98,6 +98,11 @@ class Objective:
         self._scaling.measure = self._standardize
         features, _ = self._scaling.forward(pooled)
         self._scaling.measure = False
+        if not self._standardize:
+            # Centring changes only the intercept, which has no penalty: the objective is the same.
+            shift = pooled.mean(axis=0)
+            self._scaling.mean += shift / self.backend.xp.maximum(self._scaling.scale, 1e-30)
+            features = features - features.mean(axis=1, keepdims=True)
         return features
 
     def validation_loss(self) -> Array:

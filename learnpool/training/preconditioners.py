@@ -36,12 +36,12 @@ class Covariance:
         total = xp.einsum("gnf,gnf->gf", features, features).sum(axis=1) / n
         self._remainder = xp.maximum(total - self._values.sum(axis=(1, 2)), 0)
 
-    def solve(self, gradient: Array, damping: float) -> Array:
-        """Return ``gradient (covariance + damping)^-1`` for (groups, classes, features).
+    def solve(self, gradient: Array, damping: float, power: float = 1.0) -> Array:
+        """Return ``gradient (covariance + damping)^-power`` for (groups, classes, features).
 
         Directions past the leading ones are given the least of the leading eigenvalues.
         """
-        matmul, inverse = self._backend.matmul, self._inverse(damping)
+        matmul, inverse = self._backend.matmul, self._inverse(damping) ** power
         rest = inverse[:, :1]
         leading = matmul(self._vectors, gradient.swapaxes(1, 2)) * (inverse - rest)
         return matmul(leading.swapaxes(1, 2), self._vectors) + rest * gradient
