@@ -24,7 +24,10 @@ def main():
     args = parser.parse_args()
     X, y = fetch_cifar10(return_X_y=True)
     classifier = LearnedPoolingClassifier(
-        channel_batch_size=40, max_iter=args.passes or "auto", final_alpha=0.01
+        channel_batch_size=40,
+        max_iter=args.passes or "auto",
+        early_stopping=not args.passes,
+        final_alpha=0.01,
     )
     model = ImageClassifier(PatchEncoder(args.atoms), classifier, device="cpu", random_state=0)
     with model.encode(X[: args.images], y[: args.images]) as encoded:

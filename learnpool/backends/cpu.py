@@ -18,7 +18,7 @@ from learnpool.backends import (
 from learnpool.backends.allocator import keep_freed_blocks
 from learnpool.backends.arrays import to_numpy
 from learnpool.backends.base import Array, Backend, Codes, Result, Task, spans
-from learnpool.backends.cpu_regions import LANES
+from learnpool.backends.simd import LANES
 from learnpool.backends.threads import Team
 
 # Waking a thread takes about as long as this many multiply-adds.

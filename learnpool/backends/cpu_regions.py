@@ -6,15 +6,17 @@ import numpy as np
 
 from learnpool.backends.base import Array
 from learnpool.backends.jit import inlined, kernel
-from learnpool.backends.simd import load, prefetch, store
+from learnpool.backends.simd import LANES, aligned, load, prefetch, store
 
-# The accumulators of one image are a tile of four regions by eight channels.
-LANES, REGIONS = 8, 4
+# The accumulators of one image are a tile of four regions by one vector of channels.
+REGIONS = 4
 TILE = LANES * REGIONS
-# A strip of channels by a run of summed terms is 28 kB of packed factors: a first-level cache.
+# The packed factors of a strip of channels by a run of summed terms stay in the second-level cache.
 _STRIP = 256
-_RUN = 27
+_RUN = 81 if LANES == 16 else 27
 _CACHE_LINE = 64
+# Tiles that are summed side by side, which take half of the processor's registers.
+_TOGETHER = LANES // 4
 
 
 @inlined
@@ -45,8 +47,8 @@ def contract(
     n_summed, n_regions, n_channels = factor.shape
     factors, results = factor.reshape(-1), out.reshape(-1)
     most_vectors = (min(_STRIP, stop - start) + LANES - 1) // LANES
-    packed = np.zeros(most_vectors * _RUN * TILE, np.float32)
-    totals = np.empty(most_vectors * (n_kept + 1) * TILE, np.float32)
+    packed = aligned(np.zeros(most_vectors * _RUN * TILE + 16, np.float32))
+    totals = aligned(np.empty(most_vectors * (n_kept + 3) * TILE + 16, np.float32))
     zeros = np.zeros(TILE, np.float32)
     step = _CACHE_LINE // codes.itemsize
     for first in range(start, stop, _STRIP):
@@ -62,28 +64,38 @@ def contract(
                             c = min(first + v * LANES, stop - LANES)
                             to = (v * _RUN + b) * TILE + r * LANES
                             store(packed, to, load(factors, row + c, LANES) * load(gain, c, LANES))
-                for a in range(0, n_kept, 2):
+                for a in range(0, n_kept, _TOGETHER):
+                    last = n_kept - 1
+                    k0, k1 = kept[a], kept[min(a + 1, last)]
+                    k2, k3 = kept[min(a + 2, last)], kept[min(a + 3, last)]
                     for v in range(n_vectors):
                         c = min(first + v * LANES, stop - LANES)
-                        upper, lower = kept[a] + c, kept[min(a + 1, n_kept - 1)] + c
-                        # Each vector fetches one column of cache lines of the next pair.
-                        line = min(v // 2 * step, n_vectors * LANES - 1)
-                        ahead = kept[min(a + 2 + v % 2, n_kept - 1)] + first + line
-                        at = (a * n_vectors + v) * TILE
-                        one = two = load(zeros, 0, TILE)
+                        # Each vector fetches one column of cache lines of the next few rows.
+                        line = min(v // _TOGETHER * step, n_vectors * LANES - 1)
+                        ahead = kept[min(a + _TOGETHER + v % _TOGETHER, last)] + first + line
+                        at, apart = (a * n_vectors + v) * TILE, n_vectors * TILE
+                        s0 = s1 = s2 = s3 = load(zeros, 0, TILE)
                         if term:
-                            one = load(totals, at, TILE)
-                            two = load(totals, at + n_vectors * TILE, TILE)
+                            s0, s1 = load(totals, at, TILE), load(totals, at + apart, TILE)
+                            s2 = load(totals, at + 2 * apart, TILE)
+                            s3 = load(totals, at + 3 * apart, TILE)
                         for b in range(len(run)):
-                            offset = run[b]
-                            prefetch(codes, ahead + offset)
+                            offset = run[b] + c
+                            prefetch(codes, ahead + run[b])
                             tile = load(packed, (v * _RUN + b) * TILE, TILE)
-                            one = one + tile * _decode(codes, upper + offset, floor, c)
-                            two = two + tile * _decode(codes, lower + offset, floor, c)
-                        store(totals, at, one)
-                        store(totals, at + n_vectors * TILE, two)
+                            s0 = s0 + tile * _decode(codes, k0 + offset, floor, c)
+                            s1 = s1 + tile * _decode(codes, k1 + offset, floor, c)
+                            if _TOGETHER == 4:
+                                s2 = s2 + tile * _decode(codes, k2 + offset, floor, c)
+                                s3 = s3 + tile * _decode(codes, k3 + offset, floor, c)
+                        store(totals, at, s0)
+                        store(totals, at + apart, s1)
+                        if _TOGETHER == 4:
+                            store(totals, at + 2 * apart, s2)
+                            store(totals, at + 3 * apart, s3)
                     # Totals leave after their last run, while they are still in cache.
-                    for done in range(a, min(a + 2, n_kept) if term + _RUN >= n_summed else 0):
+                    finished = min(a + _TOGETHER, n_kept) if term + _RUN >= n_summed else 0
+                    for done in range(a, finished):
                         for r in range(n_tiled):
                             row = (done * n_regions + region + r) * n_channels
                             for v in range(n_vectors):

@@ -8,10 +8,20 @@ one-dimensional and contiguous, widths are constants, and offsets are not checke
 import operator
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, config
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, overload, register_model
+
+from learnpool.backends.jit import inlined
+
+FEATURES = frozenset(
+    (config.CPU_FEATURES if config.CPU_FEATURES is not None else get_host_cpu_features()).split(",")
+)
+"""What the processor that Numba compiles for can do, as in ``"+avx2"``."""
+LANES = 16 if "+avx512f" in FEATURES else 8
 
 _INT = ir.IntType(32)
 
@@ -91,6 +101,12 @@ def total(_: Any, vector: Any) -> Any:
         return builder.call(function, [ir.FloatType()(0), args[0]], fastmath=["reassoc"])
 
     return types.float32(vector), emit
+
+
+@inlined
+def aligned(padded: Any) -> Any:
+    """Skip to the first cache line of an array with 64 spare bytes: no vector then straddles two."""
+    return padded[-np.int64(padded.ctypes.data) % 64 // padded.itemsize :]
 
 
 def _widen(context: Any, builder: Any, value: Any, kind: Any, width: int) -> Any:
