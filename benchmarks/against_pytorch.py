@@ -11,12 +11,10 @@ import torch
 import torch_peer
 from timing import best_times
 
-from learnpool import ImageClassifier, PatchEncoder
+from learnpool import ImageClassifier, LearnedPoolingClassifier, PatchEncoder
 from learnpool.backends import open_backend, to_numpy
 from learnpool.backends.cuda import usable_gpu
 from learnpool.datasets import fetch_cifar10
-from learnpool.pooling import Sum
-from learnpool.pooling.layouts import make_regions
 from learnpool.storage import ArrayTable
 from learnpool.storage.codes import CodeReader
 from learnpool.streaming import MapStream
@@ -84,13 +82,21 @@ def time_encoding(encoded, images, device):
     return best_times(contenders, backend.synchronize)
 
 
-def time_training(encoded, device):
-    backend, data = encoded.backend, encoded.data.without_validation()
-    start = make_regions("start", "soft", 4, data.store.map_shape, Sum(), seed=0)
-    terms = Terms(Sum(), (), 1e-3, 4, True, 0.1, np.ones(10), start[:, 0, 0].size)
-    objective = Objective(backend, data, start, 1, terms)
+def descent_on(encoded, n_mixed_channels=None):
+    """Return the default solver, ready for passes over all images, and its objective."""
+    data = encoded.data.without_validation()
+    start = LearnedPoolingClassifier(n_mixed_channels=n_mixed_channels).start(
+        data.store.map_shape, 0
+    )
+    terms = Terms((), 1e-3, 4, True, 0.1, np.ones(10), start.n_features)
+    objective = Objective(encoded.backend, data, start, 1, terms)
     descent = Descent(SGD(batch_size=BATCH_SIZE), objective, n_passes=100, seed=0)
     descent.precondition(objective.calibrate())
+    return descent, objective
+
+
+def time_training(encoded, device):
+    backend, data, (descent, _) = encoded.backend, encoded.data, descent_on(encoded)
     contenders = {"learnpool": partial(descent.run_pass, backend.xp.ones(1, np.float32))}
     codes = torch.from_dlpack(data.store.table.array)
     labels = torch.as_tensor(data.labels, device=device)

@@ -1,5 +1,7 @@
 """The same work as learnpool's hot paths, in PyTorch. Each comes in the forms that could win."""
 
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 
@@ -142,3 +144,46 @@ class Trainer:
         for codes, labels in self.batches:
             loss = self.loss(codes, labels, *self.parameters)
             self.update(*torch.autograd.grad(loss, self.parameters))
+
+
+class MixingTrainer(Trainer):
+    """The same with a mixing layer, whose products and output are of ``dtype``."""
+
+    def __init__(self, codes, labels, compiled, batch_size, rank, n_mixed, dtype):
+        channels, device = codes.shape[3], codes.device
+        mixed_shape = codes[..., :1].expand(-1, -1, -1, n_mixed)
+        super().__init__(mixed_shape, labels, broadcast_loss, compiled, batch_size, rank)
+        self.batches = list(
+            zip(codes.flatten(1, 2).split(batch_size), labels.split(batch_size), strict=True)
+        )
+        weights = torch.randn(channels, n_mixed, device=device) / channels**0.5
+        self.layer = [weights.requires_grad_(), torch.zeros_like(weights[0]).requires_grad_()]
+        self.layer_velocities = [torch.zeros_like(parameter) for parameter in self.layer]
+        self.whitener, self.dtype = torch.eye(channels, device=device), dtype
+        self.mean = torch.full((channels,), 128, device=device, dtype=dtype)
+        self.loss = partial(self._loss, fused=True) if compiled else self._loss
+        self.loss = torch.compile(self.loss, dynamic=False) if compiled else self.loss
+
+    def _loss(self, codes, labels, regions, coef, intercept, weights, bias, fused=False):
+        inputs = codes.to(self.dtype).sub_(self.mean)
+        mixed = F.linear(inputs, (weights / 64).to(self.dtype).T, bias.to(self.dtype)).relu_()
+        if fused:
+            each = regions.permute(2, 1, 0).contiguous()
+            pooled = torch.stack([(mixed * region).sum(1) for region in each], 2)
+        else:
+            pooled = torch.einsum("npc,cpr->ncr", mixed, regions.to(self.dtype)).float()
+        scores = _scores(pooled.flatten(1), coef, intercept)
+        return F.cross_entropy(scores, labels, label_smoothing=0.1)
+
+    def run_pass(self):
+        for codes, labels in self.batches:
+            everything = [*self.parameters, *self.layer]
+            *rest, weights, bias = torch.autograd.grad(
+                self.loss(codes, labels, *everything), everything
+            )
+            self.update(*rest)
+            steps = zip(
+                self.layer, self.layer_velocities, (self.whitener @ weights, bias), strict=True
+            )
+            for parameter, velocity, direction in steps:
+                parameter.data -= 1e-3 * velocity.lerp_(direction, 0.1)

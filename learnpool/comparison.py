@@ -9,22 +9,25 @@ from sklearn.base import clone
 from sklearn.metrics import accuracy_score
 from sklearn.utils import check_consistent_length
 
-from learnpool.backends import to_numpy
-from learnpool.image_classifier import ImageClassifier, shared_scores
+from learnpool.backends import Array, to_numpy
+from learnpool.datasets.image_files import are_paths
+from learnpool.image_classifier import ImageClassifier
 from learnpool.progress import Monitor
+from learnpool.scoring import shared_scores
 from learnpool.training import LearnedPoolingClassifier
 from learnpool.validation import check_images, check_same_shape, draw_seed
 
 
 @dataclass(frozen=True)
 class Result:
-    """A fitted model, its accuracy on the test images, and the seconds of each stage.
+    """A fitted model, its test accuracy and scores (n, classes), and each stage's seconds.
 
     The stages "dictionary", "encoding" and "predicting" ran once for all of the results.
     """
 
-    model: ImageClassifier
+    model: Any
     accuracy: float
+    scores: Array
     seconds: dict[str, float]
 
 
@@ -41,7 +44,8 @@ def compare_classifiers(
     if not classifiers:
         raise ValueError("classifiers must name at least one classifier.")
     check_consistent_length(*test)
-    check_same_shape(check_images(test[0]), check_images(train[0]).shape[1:], model, "images")
+    if not (are_paths(train[0]) or are_paths(test[0])):
+        check_same_shape(check_images(test[0]), check_images(train[0]).shape[1:], model, "images")
     seed = (
         model.random_state if isinstance(model.random_state, int) else draw_seed(model.random_state)
     )
@@ -64,6 +68,7 @@ def compare_classifiers(
         name: Result(
             fitted,
             float(accuracy_score(to_numpy(test[1]), fitted.classes_[score.argmax(axis=1)])),
+            score,
             seconds[name] | predicting,
         )
         for (name, fitted), score in zip(models.items(), scores, strict=True)

@@ -3,54 +3,32 @@
 import copy
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
-from learnpool.backends import Array, Backend, open_backend, to_numpy
-from learnpool.encoding import PatchEncoder
+from learnpool.augmentation import Augmentation
+from learnpool.backends import Array, Backend, open_backend
+from learnpool.caching import cache_folder
+from learnpool.datasets.image_files import are_paths
+from learnpool.defaults import default_classifier, default_encoder
+from learnpool.encoded import Encoded, Source, encode_training_set
+from learnpool.encoding import ObjectBank, PatchEncoder
 from learnpool.progress import Monitor
-from learnpool.storage import Budget, Needs
-from learnpool.storage.codes import CodeReader
-from learnpool.streaming import MapStream
-from learnpool.training import LearnedPoolingClassifier
-from learnpool.training.data import TrainingSet, encode_labels, split
+from learnpool.scoring import shared_scores
+from learnpool.storage import Budget
+from learnpool.training import SGD, LearnedPoolingClassifier
+from learnpool.training.data import encode_labels
 from learnpool.training.prediction import ScoringClassifier
-from learnpool.validation import check_choice, check_images, check_same_shape, draw_seed
+from learnpool.validation import check_choice, check_images, draw_seed
 
-
-def default_encoder(image_shape: tuple[int, ...]) -> PatchEncoder:
-    """Return an encoder that gives maps of about 9x9, or as many positions as a tiny image has."""
-    shorter = min(image_shape[:2])
-    patch_size = 6 if shorter >= 20 else 4 if shorter >= 12 else 3 if shorter >= 5 else 2
-    stride = int(np.clip(shorter // 64, 1, patch_size // 2))
-    positions = [max(1, (side - patch_size) // stride + 1) for side in image_shape[:2]]
-    if max(positions) <= 30:
-        prepool = max(1, round(max(positions) / 9))
-        return PatchEncoder(patch_size=patch_size, prepool=prepool)
-    rows, cols = (min(9, n) for n in positions)
-    return PatchEncoder(patch_size=patch_size, stride=stride, grid_shape=(rows, cols))
-
-
-@dataclass
-class Encoded:
-    """An encoded training set, ready for any number of classifiers."""
-
-    backend: Backend
-    budget: Budget
-    monitor: Monitor
-    encoder: Any
-    image_shape: tuple[int, ...]
-    data: TrainingSet
-    classes: Array
-    seed: int
+_OURS = (PatchEncoder, ObjectBank, LearnedPoolingClassifier)
 
 
 class ImageClassifier(ScoringClassifier, BaseEstimator):
-    """An encoder and a classifier together, for images (n, height, width[, bands]).
+    """An encoder and a classifier together, for images (n, height, width[, bands]) or paths.
 
     Maps are streamed into a store of one byte a code, which moves to disk when it must.
 
@@ -59,8 +37,17 @@ class ImageClassifier(ScoringClassifier, BaseEstimator):
     encoder : transformer from images to maps, optional
         By default a ``PatchEncoder`` that suits the size of the images.
     classifier : LearnedPoolingClassifier, optional
+        By default one that mixes channels if there are enough images.
+    augment : "mirror", "shift", a list of those, or Augmentation, optional
+        Mirroring is wrong for digits, text, and wherever left and right matter.
+    image_size : "auto", int or (int, int)
+        The (height, width) that files are stretched to, or the longer side. "auto" is their median
+        size, shrunk to the area of 256x256. Arrays are fitted as they are.
     round_codes : bool
         Keep a code as one byte, not four. Prediction rounds as training did.
+    memory : path or joblib.Memory, optional
+        Keep codes there, for fits and predictions that differ only in the classifier.
+        ``random_state=None`` then counts as 0.
     memory_budget : int or str, optional
         Bytes, or a size such as "3GB", for the codes, the pooled features and the work space. By
         default 70% of what the process may still use. The images themselves come on top.
@@ -73,7 +60,10 @@ class ImageClassifier(ScoringClassifier, BaseEstimator):
         The fitted parts.
     classes_ : ndarray (classes,)
     image_shape_ : tuple
-        (height, width, bands).
+        (height, width, bands). Empty where ``ObjectBank`` read files at their own sizes.
+    image_format_ : ImageFormat or None
+        How files were resized and converted, as later images will be.
+    averages_mirrors_ : bool
     """
 
     def __init__(
@@ -81,7 +71,10 @@ class ImageClassifier(ScoringClassifier, BaseEstimator):
         encoder: Any = None,
         classifier: LearnedPoolingClassifier | None = None,
         *,
+        augment: str | Sequence[str] | Augmentation | None = None,
+        image_size: str | int | tuple[int, int] = "auto",
         round_codes: bool = True,
+        memory: Any = None,
         memory_budget: int | str | None = None,
         device: str = "auto",
         n_jobs: int | None = None,
@@ -90,7 +83,10 @@ class ImageClassifier(ScoringClassifier, BaseEstimator):
     ) -> None:
         self.encoder = encoder
         self.classifier = classifier
+        self.augment = augment
+        self.image_size = image_size
         self.round_codes = round_codes
+        self.memory = memory
         self.memory_budget = memory_budget
         self.device = device
         self.n_jobs = n_jobs
@@ -111,7 +107,7 @@ class ImageClassifier(ScoringClassifier, BaseEstimator):
         with self.encode(X, y) as encoded:
             return self.fit_encoded(encoded)
 
-    def _classifier(self) -> LearnedPoolingClassifier:
+    def _classifier(self, n_images: int) -> LearnedPoolingClassifier:
         if self.classifier is not None and not isinstance(
             self.classifier, LearnedPoolingClassifier
         ):
@@ -119,7 +115,7 @@ class ImageClassifier(ScoringClassifier, BaseEstimator):
                 f"classifier must be a LearnedPoolingClassifier, got {self.classifier!r}. For "
                 "another, use a Pipeline of PatchEncoder, FixedPooling and that classifier."
             )
-        return LearnedPoolingClassifier() if self.classifier is None else self.classifier
+        return default_classifier(n_images) if self.classifier is None else self.classifier
 
     def _configured(self, part: Any, seed: int) -> Any:
         """Return a clone of a part, with this model's seed and settings where it has none."""
@@ -127,16 +123,17 @@ class ImageClassifier(ScoringClassifier, BaseEstimator):
         for key, value in part.get_params().items():
             if key.rpartition("__")[2] == "random_state" and value is None:
                 part.set_params(**{key: seed})
-        if isinstance(part, PatchEncoder | LearnedPoolingClassifier):
+        if isinstance(part, _OURS):
             for name, unset in (("device", "auto"), ("n_jobs", None), ("verbose", 0)):
-                if getattr(part, name) == unset:
+                # Object Bank is called block by block, and would draw a bar for each.
+                silent = name == "verbose" and isinstance(part, ObjectBank)
+                if getattr(part, name) == unset and not silent:
                     setattr(part, name, getattr(self, name))
         return part
 
     def _setting(self, name: str, unset: Any) -> Any:
         """Return this model's ``device``, ``n_jobs`` or ``verbose``, or else that of a part."""
-        ours = PatchEncoder | LearnedPoolingClassifier
-        parts = [part for part in (self.classifier, self.encoder) if isinstance(part, ours)]
+        parts = [part for part in (self.classifier, self.encoder) if isinstance(part, _OURS)]
         return next((getattr(e, name) for e in (self, *parts) if getattr(e, name) != unset), unset)
 
     @contextmanager
@@ -155,60 +152,72 @@ class ImageClassifier(ScoringClassifier, BaseEstimator):
 
         The store leaves room for this model's classifier, and for those of ``also_for``.
         """
-        given = check_images(X, as_given=True)
-        images = given[..., None] if given.ndim == 3 else given
-        classes, labels = encode_labels(y, len(images))
         check_choice("round_codes", self.round_codes, (True, False))
-        classifiers = [model._classifier() for model in (self, *also_for)]
-        seed = draw_seed(self.random_state)
-        order, n_train = split(labels, seed)
-        chosen = default_encoder(images.shape[1:]) if self.encoder is None else self.encoder
-        encoder, ours = self._configured(chosen, seed), type(chosen) is PatchEncoder
+        augmentation, cache = Augmentation.of(self.augment), cache_folder(self.memory)
+        X = X if are_paths(X) else check_images(X, as_given=True)
+        classes, labels = encode_labels(y, len(X))
+        classifiers = [model._classifier(len(X)) for model in (self, *also_for)]
+        varies = augmentation != Augmentation()
+        if varies and not all(isinstance(c.solver, SGD) or c.solver == "sgd" for c in classifiers):
+            raise ValueError("augment changes the images in every pass, which needs solver='sgd'.")
+        if varies and isinstance(self.encoder, ObjectBank) and are_paths(X):
+            raise ValueError("With ObjectBank, augment needs the photographs as one array.")
+        # Fits can share a cache only if they draw the same split and dictionary.
+        seed = draw_seed(0 if cache and self.random_state is None else self.random_state)
         with ExitStack() as stack:
             backend, monitor = stack.enter_context(self.open())
-            budget = Budget(backend, self.memory_budget)
-
-            def reserve(map_shape: tuple[int, ...]) -> Any:
-                plans = [c.plan(backend, map_shape, classes, labels) for c in classifiers]
-                needs = Needs(*map(max, zip(*plans, strict=True)))
-                dtype = np.uint8 if self.round_codes else np.float32
-                return stack.enter_context(budget.table((len(images), *map_shape), dtype, needs))
-
-            # Where the size of the maps is known, a job that cannot fit is refused before any work.
-            table = reserve(encoder.map_shape(images.shape[1:])) if ours else None
-            train = np.sort(order[:n_train])
-            with monitor.stage("dictionary"):
-                if ours:
-                    encoder.fit_images(backend, images, train)
-                else:
-                    encoder.fit(given[train], classes[labels[train]])
-            with monitor.stage("encoding", len(images)) as advance:
-                stream = MapStream(backend, encoder, images if ours else given)
-                store = stream.fill(table or reserve(stream.map_shape), order, n_train, advance)
-            data = TrainingSet(store, np.arange(len(order)), labels[order], n_train)
-            yield Encoded(backend, budget, monitor, encoder, images.shape[1:], data, classes, seed)
+            source = Source.learn(backend, monitor, X, self.encoder, self.image_size)
+            chosen = default_encoder(source.shape) if self.encoder is None else self.encoder
+            yield encode_training_set(
+                stack,
+                Encoded(
+                    backend,
+                    Budget(backend, self.memory_budget),
+                    monitor,
+                    self._configured(chosen, seed),
+                    source,
+                    classes,
+                    seed,
+                ),
+                labels,
+                classifiers,
+                augmentation,
+                np.uint8 if self.round_codes else np.float32,
+                cache,
+            )
 
     def fit_encoded(self, encoded: Encoded) -> Self:
         """Fit the classifier on the result of ``encode``."""
-        classifier = self._configured(self._classifier(), encoded.seed)
+        data = encoded.data
+        classifier = self._configured(self._classifier(len(data.rows)), encoded.seed)
         seed = draw_seed(classifier.random_state)
         classifier.fit_codes(
-            encoded.backend, encoded.budget, encoded.monitor, encoded.data, encoded.classes, seed
+            encoded.backend, encoded.budget, encoded.monitor, data, encoded.classes, seed
         )
         self.encoder_, self.classifier_ = copy.copy(encoded.encoder), classifier
-        self.classes_, self.image_shape_ = encoded.classes, tuple(encoded.image_shape)
-        self.n_features_in_ = self.image_shape_[0]
+        self.classes_, self.averages_mirrors_ = encoded.classes, bool(data.variations.mirror)
+        self.image_shape_, self.image_format_ = encoded.source.shape, encoded.source.format
+        self.n_features_in_ = self.image_shape_[0] if self.image_shape_ else None
         return self
 
-    def _scores(self, X: Any) -> Array:
+    @classmethod
+    def of_object_bank(cls, bank: ObjectBank, classifier: LearnedPoolingClassifier) -> Self:
+        """Join a fitted Object Bank to a classifier that was fitted on its maps."""
+        model = cls(clone(bank), clone(classifier), round_codes=False)
+        model.encoder_, model.classifier_, model.classes_ = bank, classifier, classifier.classes_
+        model.image_shape_, model.image_format_, model.averages_mirrors_ = (), None, False
+        return model
+
+    def class_scores(self, X: Any) -> Array:
         check_is_fitted(self)
         (scores,), _ = shared_scores([self], X)
         return scores
 
     def check_state(self) -> None:
         """Refuse fitted parts that do not fit one another."""
-        shapes = (self.encoder_.image_shape_, self.encoder_.map_shape_)
-        if shapes != (self.image_shape_, self.classifier_.pooling_weights_.shape[1:]):
+        shapes = {self.image_shape_, getattr(self.encoder_, "image_shape_", self.image_shape_)}
+        shapes |= {self.image_format_.shape} if self.image_format_ else set()
+        if len(shapes) > 1 or self.encoder_.map_shape_ != self.classifier_.map_shape_:
             raise ValueError("ImageClassifier's encoder and classifier do not fit one another.")
         if not np.array_equal(self.classes_, self.classifier_.classes_):
             raise ValueError("ImageClassifier's classes are not those of its classifier.")
@@ -218,30 +227,3 @@ class ImageClassifier(ScoringClassifier, BaseEstimator):
         tags.input_tags.two_d_array = False
         tags.input_tags.three_d_array = True
         return tags
-
-
-def shared_scores(
-    models: Sequence[ImageClassifier], X: Any
-) -> tuple[list[Array], dict[str, float]]:
-    """Return the scores of models that were fitted on one ``encode``, and the seconds it took."""
-    first = models[0]
-    if type(first.encoder_) is PatchEncoder:
-        images = first.encoder_.check_input(X)
-    else:
-        images = check_images(X, as_given=True)
-        check_same_shape(check_images(images), first.image_shape_, first, "images")
-    with first.open() as (backend, monitor):
-        reader = CodeReader(backend, first.classifier_.code_scale_)
-        scorers = [model.classifier_.scorer(backend) for model in models]
-        with monitor.stage("predicting", len(images)) as advance:
-
-            def score(_: slice, maps: Array) -> list[Array]:
-                codes = reader.codes(reader.compact(maps))
-                advance(len(maps))
-                return [scorer(codes) for scorer in scorers]
-
-            blocks = MapStream(backend, first.encoder_, images).map(score, np.arange(len(images)))
-            scores = [
-                to_numpy(backend.xp.concatenate(parts)) for parts in zip(*blocks, strict=True)
-            ]
-    return scores, monitor.seconds

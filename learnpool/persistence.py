@@ -12,28 +12,34 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from learnpool import __version__
+from learnpool.augmentation import Augmentation
 from learnpool.backends import on_gpu, to_numpy
-from learnpool.encoding import PatchEncoder
+from learnpool.encoding import ObjectBank, PatchEncoder
+from learnpool.encoding.descriptors import DESCRIPTORS
 from learnpool.encoding.dictionaries import DICTIONARIES
 from learnpool.encoding.encodings import ENCODINGS
+from learnpool.encoding.object_bank.detectors import Detectors
 from learnpool.encoding.pixels import PixelScale
+from learnpool.encoding.resizing import ImageFormat
 from learnpool.errors import ModelFileError
 from learnpool.files import replacing
 from learnpool.image_classifier import ImageClassifier
-from learnpool.pooling import FixedPooling
-from learnpool.pooling.functions import POOLING_FUNCTIONS
+from learnpool.pooling import FixedPooling, WindowPooling
+from learnpool.pooling.trainable import POOLING_FUNCTIONS
 from learnpool.storage import CodeScale
 from learnpool.training import LearnedPoolingClassifier, RegionL2, Smoothness
 from learnpool.training.classifier import SOLVERS
+from learnpool.training.mixing import Mixer
 
 FORMAT_VERSION = 1
 
-_ESTIMATORS = (FixedPooling, ImageClassifier, LearnedPoolingClassifier, PatchEncoder)
-_NAMED_PARTS = (DICTIONARIES, ENCODINGS, POOLING_FUNCTIONS, SOLVERS)
+_ESTIMATORS = (FixedPooling, ImageClassifier, LearnedPoolingClassifier, ObjectBank, PatchEncoder)
+_NAMED_PARTS = (DESCRIPTORS, DICTIONARIES, ENCODINGS, POOLING_FUNCTIONS, SOLVERS)
 _CLASSES: tuple[type, ...] = (
     *_ESTIMATORS,
     *(part for table in _NAMED_PARTS for part in table.values()),
-    *(CodeScale, PixelScale, RegionL2, Smoothness),
+    *(Augmentation, Detectors, ImageFormat),
+    *(CodeScale, Mixer, PixelScale, RegionL2, Smoothness, WindowPooling),
 )
 
 
@@ -57,6 +63,7 @@ def _describe(value: Any, arrays: dict[str, Any]) -> Any:
 
     value = value.item() if isinstance(value, np.generic) else value
     value = to_numpy(value) if on_gpu(value) else value
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, np.ndarray):
@@ -72,7 +79,8 @@ def _describe(value: Any, arrays: dict[str, Any]) -> Any:
         return {"random_state": _describe(value.get_state(), arrays)}
     if isinstance(value, _ESTIMATORS):
         fitted = {key: item for key, item in vars(value).items() if _is_fitted_name(key)}
-        params = value.get_params(deep=False)
+        # A cache belongs to the machine that trained, and a file must not choose where to write.
+        params = {k: v for k, v in value.get_params(deep=False).items() if k != "memory"}
         return {"class": _name(type(value)), "params": named(params), "fitted": named(fitted)}
     if dataclasses.is_dataclass(value) and not isinstance(value, BaseEstimator):
         params = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
@@ -112,7 +120,9 @@ def _rebuild(node: Any, arrays: Mapping[str, Any], classes: Mapping[str, type]) 
                 raise ModelFileError(
                     f"The model uses the class {name!r}. If it is yours, pass it in load's classes."
                 )
-            instance = classes[name](**{key: rebuild(item) for key, item in params.items()})
+            instance = classes[name](
+                **{key: rebuild(item) for key, item in params.items() if key != "memory"}
+            )
             for key, item in fitted.items():
                 if not _is_fitted_name(key):
                     raise ValueError(f"{key!r} is not a fitted attribute")

@@ -21,6 +21,16 @@ def check_count(name: str, value: Any, minimum: int = 1) -> None:
         raise ValueError(f"{name} must be an integer of at least {minimum}, got {value!r}.")
 
 
+def check_pair(name: str, value: Any) -> tuple[int, int]:
+    """Return one count, or two, as (rows, cols)."""
+    pair = tuple(value) if isinstance(value, tuple | list | np.ndarray) else (value, value)
+    if len(pair) != 2:
+        raise ValueError(f"{name} must be one integer, or two for rows and columns, got {value!r}.")
+    for side in pair:
+        check_count(f"Each side of {name}", side)
+    return int(pair[0]), int(pair[1])
+
+
 def check_number(name: str, value: Any, *, auto: bool = False, below: float = np.inf) -> None:
     """Refuse anything but a number in ``[0, below)`` or, if ``auto``, that word."""
     if auto and isinstance(value, str) and value == "auto":
@@ -49,12 +59,14 @@ def draw_seed(random_state: Any) -> int:
     return int(check_random_state(random_state).randint(2**31 - 1))
 
 
-def _as_real_array(X: Any) -> Array:
+def as_real_array(X: Any) -> Array:
     """Return ``X`` as a NumPy or CuPy array, without copying one that already is."""
     if on_gpu(X):
         array = to_cupy(X)
         if array.dtype.kind not in "biuf" or array.ndim < 2 or not len(array):
             raise ValueError(f"X must hold real samples, got {array.dtype} of shape {array.shape}.")
+    elif type(X) is np.ndarray and X.dtype.kind in "biuf" and X.ndim > 2 and len(X):
+        array = X  # check_array would take longer than a small prediction.
     else:
         if isinstance(X, list | tuple) and len({getattr(item, "shape", None) for item in X}) > 1:
             shapes = sorted({np.shape(item) for item in X})
@@ -81,7 +93,7 @@ def _check_values(array: Array, largest: float) -> None:
 
 def check_maps(X: Any) -> Array:
     """Return maps (n, rows, cols, channels). Flat features are 1x1, and 3 axes are one channel."""
-    array = _as_real_array(X)
+    array = as_real_array(X)
     if array.ndim > 4:
         raise ValueError(f"Maps must have shape (n, rows, cols, channels), got {array.shape}.")
     _check_values(array, _LARGEST_CODE)
@@ -92,7 +104,7 @@ def check_maps(X: Any) -> Array:
 
 def check_images(X: Any, *, as_given: bool = False) -> Array:
     """Return images (n, height, width, bands). With ``as_given``, grey ones keep three axes."""
-    array = _as_real_array(X)
+    array = as_real_array(X)
     if array.ndim not in (3, 4):
         raise ValueError(
             "Images must have shape (n, height, width) or (n, height, width, channels), got "

@@ -59,8 +59,9 @@ def build(study):
         for name, run in runs.items()
     ]
     shown = [*PAPER, "Learned, default solver"]
-    figure, axes = plt.subplots(len(shown), figsize=(9, 1.45 * len(shown)), layout="constrained")
-    for ax, name in zip(axes, shown, strict=True):
+    figure, axes = plt.subplots(2, 3, figsize=(10, 5), layout="constrained")
+    axes[1, 2].remove()
+    for ax, name in zip(axes.flat, shown, strict=False):
         PoolingMapDisplay(runs[name]["regions"][..., :4], np.arange(4)).plot(ax)
         ax.set_title(name)
     return f"""## The published recipe and its penalties

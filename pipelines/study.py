@@ -17,12 +17,23 @@ from learnpool.datasets import fetch_cifar10, fetch_cifar100
 matplotlib.use("agg")
 
 ROOT = Path(__file__).parents[1]
-SECTIONS = ("dictionary_size", "soft_baseline", "cifar100", "penalties", "codes")
+SECTIONS = (
+    "dictionary_size",
+    "soft_baseline",
+    "cifar100",
+    "penalties",
+    "codes",
+    "sports",
+    "pooling_functions",
+    "mixing",
+)
 INTRODUCTION = """# Results
 
-Accuracies are percentages on the test split, without augmentation, with the published value in
-brackets. `a ± b` is the mean and standard deviation over three seeds; other cells are one run, with
-seed 0. Sampling alone moves an accuracy on 10,000 images by about 0.4.
+Accuracies are percentages on the test split, with the published value in brackets. Nothing is mixed
+or augmented unless its section says so. `a ± b` is the mean and standard deviation over three seeds,
+or the runs that the section names; other cells are one run, with seed 0. Sampling alone moves an
+accuracy on 10,000 images by about 0.4. Another processor rounds differently, which moves it by up to
+0.3, so a setting that two sections share may differ between them.
 
 The scripts in [`pipelines/`](../pipelines/README.md) write this page. [Method](method.md) has the
 settings, and explains the results that fall short of the published ones.
@@ -68,6 +79,10 @@ def _fingerprint(value):
     """Describe settings by their text, and arrays by their content."""
     if hasattr(value, "get_params"):
         return {name: _fingerprint(item) for name, item in value.get_params(deep=False).items()}
+    if isinstance(value, list | dict):
+        return [
+            _fingerprint(item) for item in (value.values() if isinstance(value, dict) else value)
+        ]
     return joblib.hash(value) if isinstance(value, np.ndarray) else repr(value)
 
 
@@ -87,8 +102,20 @@ def _load(name, quick, data_home):
 class Study:
     """Runs experiments, unless ``work`` has a record of the same settings and data."""
 
-    def __init__(self, out, work, quick=False, data_home=None):
+    def __init__(self, out, work, quick=False, data_home=None, photographs=None):
+        self.photographs = photographs
         self.out, self.work, self.quick, self.data_home = Path(out), Path(work), quick, data_home
+
+    def data(self, name):
+        """Return the training and the test data."""
+        return _load(name, self.quick, self.data_home)[0]
+
+    def remember(self, key, compute):
+        """Return ``compute()``, which must fit in JSON, or the record of it under ``key``."""
+        path = self.work / "records" / f"{joblib.hash(json.dumps(_fingerprint(key)))}.json"
+        if not path.exists():
+            _write(path, json.dumps(compute()))
+        return json.loads(path.read_text())
 
     def encoder(self, n_atoms, **settings):
         if self.quick:
@@ -160,12 +187,14 @@ def main(section, build):
     """Run one script's ``build(study)``, and publish the Markdown that it returns."""
     parser = argparse.ArgumentParser(description=build.__doc__)
     parser.add_argument("--quick", action="store_true", help="try the script on digits, in seconds")
-    parser.add_argument("--data", help="the folder of CIFAR")
+    parser.add_argument("--data", help="the folder that holds the data sets")
+    parser.add_argument("--photographs", help="a folder of classes, in place of UIUC Sports")
     parser.add_argument("--out", help="where results.md goes (default: docs; quick: runs/quick)")
     parser.add_argument(
         "--work", default=ROOT / "runs/pipelines", help="where finished runs are kept"
     )
     args = parser.parse_args()
     out = args.out or ROOT / ("runs/quick" if args.quick else "docs")
-    study = Study(out, args.work, args.quick, args.data)
+    Path(args.work).mkdir(parents=True, exist_ok=True)
+    study = Study(out, args.work, args.quick, args.data, args.photographs)
     study.publish(section, build(study))

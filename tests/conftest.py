@@ -42,12 +42,12 @@ def automatic_device():
 
 @pytest.fixture(scope="session")
 def host_kernels(tmp_path_factory):
-    return host_cupy.compile_for_host(cuda.kernel_source(), tmp_path_factory.mktemp("kernels"))
+    return tmp_path_factory.mktemp("kernels")
 
 
 @pytest.fixture
 def forget_gpu():
-    caches = (cuda.usable_gpu, cuda._module)
+    caches = (cuda.usable_gpu, cuda._module, cuda._kernel)
     for cache in caches:
         cache.cache_clear()
     yield

@@ -8,8 +8,10 @@ import ctypes
 import importlib.machinery
 import re
 import subprocess
+import tempfile
 import types
 from collections import Counter
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -134,16 +136,18 @@ class _Kernel:
         self._launch(ctypes.c_uint(grid[0]), ctypes.c_uint(block[0]), pointers)
 
 
-def compile_for_host(source, folder):
-    names = re.findall(r"^KERNEL (\w+)", source, re.MULTILINE)
+@cache
+def compile_for_host(source, parent):
+    folder = Path(tempfile.mkdtemp(dir=parent))
+    names = re.findall(r'^(?:KERNEL|extern "C" __global__ void) (\w+)', source, re.MULTILINE)
     prelude = Path(__file__).with_name("host_cuda.hpp").read_text()
     (folder / "kernels.cpp").write_text(prelude + source + "".join(f"EXPORT({n})\n" for n in names))
-    command = "c++ -std=c++17 -O2 -shared -fPIC kernels.cpp -o kernels.so"
+    command = "c++ -std=c++17 -O1 -shared -fPIC kernels.cpp -o kernels.so"
     subprocess.run(command.split(), cwd=folder, check=True)
     return ctypes.CDLL(str(folder / "kernels.so"))
 
 
-def make_module(library, memory=1 << 30):
+def make_module(folder, memory=1 << 30):
     """Return a module to put in ``sys.modules["cupy"]``."""
     space = types.SimpleNamespace
     cupy = types.ModuleType("cupy")
@@ -159,6 +163,8 @@ def make_module(library, memory=1 << 30):
     cupy.cuda = space(Device=lambda: device, runtime=runtime)
     pool = space(free_bytes=lambda: 0, used_bytes=lambda: 0, get_limit=lambda: 0)
     cupy.get_default_memory_pool = lambda: pool
-    module = space(compile=lambda: None, get_function=lambda name: _Kernel(library, name))
-    cupy.RawModule = lambda *, code, options: module
+    cupy.RawModule = lambda *, code, options: space(
+        compile=lambda: None,
+        get_function=lambda name: _Kernel(compile_for_host(code, folder), name),
+    )
     return cupy

@@ -1,15 +1,22 @@
+import csv
+import io
 import json
 import shutil
 import subprocess
 import sys
 import zipfile
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 from test_datasets import cifar10_files, cifar100_files, unpack
+from test_image_files import stripes
+from test_object_bank import write_detectors
 
-from learnpool import load
-from learnpool.cli import main
+from learnpool import load, random_splits
+from learnpool.cli import experiments, main
+from learnpool.cli.fit import hold_out
 
 ROOT = Path(__file__).parents[1]
 
@@ -40,6 +47,7 @@ def test_run_digits(learnpool, capsys, digits):
     assert f"{metrics['accuracy']:.2%}" in output.out
     assert "encoding" in output.err
     assert (folder / "maps.png").read_bytes().startswith(b"\x89PNG")
+    assert (folder / "report.html").read_text().count('src="data:image/png') == 7
     assert load(folder / "model.npz").score(*digits[2:]) > 0.98
 
 
@@ -72,6 +80,100 @@ def test_a_mistake_gets_one_line_and_leaves_nothing(learnpool):
     assert message.startswith("learnpool: error: memory_budget")
     assert "\n" not in message
     assert not Path("out").exists()
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        ["run", "mnist"],
+        ["run"],
+        ["run", "digits", "--seed", "-1"],
+        ["run", "uiuc-sports", "--data", "."],
+        ["fit", "nowhere"],
+        ["fit", ".", "--size", "0x3"],
+        ["fit", ".", "--out", "no/folder/model.npz"],
+        ["predict", "missing.npz", "a.png"],
+        ["plot", __file__],
+    ],
+)
+def test_every_mistake_gets_one_line(learnpool, args):
+    message = learnpool(*args)
+    assert (message.startswith("learnpool: error: "), message.count("\n")) == (True, 0)
+    assert not [path for path in Path().rglob("*") if path.is_file()]
+
+
+def test_fit_predict_and_plot(learnpool, capsys):
+    names = ("=1+1, [bold] $x^$", "<b>é")
+    stripes(Path("data"), names)
+    assert (
+        learnpool("fit", "data", "--out", "my.npz", "--size", "24", "--class-weight", "balanced")
+        == 0
+    )
+    output, page = capsys.readouterr(), Path("my.html").read_text(encoding="utf-8")
+    assert "Balanced accuracy 100.00%" in output.out
+    assert all(name in output.out for name in names)
+    assert "shrinking 16 of 16" in output.err
+    assert ("&lt;b&gt;é" in page, "<b>" in page, "http" in page.replace("base64", "")[:900]) == (
+        True,
+        False,
+        False,
+    )
+    assert "--overwrite" in learnpool("fit", "data", "--out", "my.npz")
+    shutil.copy(f"data/{names[0]}/0.png", "@one.png")
+    assert learnpool("predict", "my.npz", "@one.png", f"data/{names[1]}") == 0
+    header, first, *rows = csv.reader(io.StringIO(capsys.readouterr().out))
+    assert (header, first[:2]) == (["path", "label", "probability"], ["'@one.png", f"'{names[0]}"])
+    assert [row[1] for row in rows] == 8 * [names[1]]
+    assert learnpool("plot", "my.npz", "--out", "maps.svg") == 0
+    assert "<svg" in Path("maps.svg").read_text()
+    Path(f"data/{names[1]}/broken.JPG").write_text("<html>")
+    assert "broken.JPG" in learnpool("predict", "my.npz", "data")
+    assert "broken.JPG" in learnpool("fit", "data", "--out", "my.npz", "--overwrite")
+    assert load("my.npz").image_shape_ == (20, 24, 1)
+
+
+def test_a_test_folder_is_only_scored(learnpool, capsys):
+    stripes(Path("data/train"))
+    stripes(Path("data/test"), ("upright", "flat"), 3)
+    assert learnpool("fit", "data") == 0
+    assert "Balanced accuracy 0.00%, accuracy 0.00%, on 6 test" in capsys.readouterr().out
+    assert load("model.npz").classes_.tolist() == ["flat", "upright"]
+
+
+def test_equal_images_stay_on_one_side():
+    numbers = np.repeat(np.arange(20), 3)
+    held = hold_out(numbers[:, None, None] * np.ones((2, 2)), numbers % 2, seed=0)
+    assert np.bincount(numbers[held] % 2).tolist() == [6, 6]
+    assert not set(numbers[held]) & set(numbers[~held])
+
+
+@pytest.mark.parametrize("preset", ["fast", "paper"])
+def test_the_sports_protocol_names_its_data(learnpool, capsys, monkeypatch, preset):
+    stripes(Path("mine"), n=5)
+    write_detectors(Path("bank"))
+    assert "70 training and 60 test" in learnpool("run", "uiuc-sports", "--data", "mine")
+    monkeypatch.setattr(
+        experiments, "random_splits", partial(random_splits, n_splits=2, n_train=3, n_test=2)
+    )
+    options = ["--detectors", "bank"] if preset == "paper" else ["--n-components", "8"]
+    assert (
+        learnpool(
+            "run", "uiuc-sports", "--data", "mine", "--preset", preset, "--out", "out", *options
+        )
+        == 0
+    )
+    output, metrics = capsys.readouterr().out, json.loads(Path("out/metrics.json").read_text())
+    assert all(text in output for text in ("mine (not UIUC Sports)", "pyramid", "+/-"))
+    assert metrics["splits"]["Learned regions"] == [1, 1]
+    assert load("out/model.npz").predict(["mine/upright/0.png"]) == ["upright"]
+
+
+def test_splits_follow_the_protocol():
+    y = np.repeat([0, 1], [130, 200])
+    (train, test), other, *rest = random_splits(y)
+    assert (np.bincount(y[train]).tolist(), np.bincount(y[test]).tolist()) == ([70, 70], [60, 60])
+    assert (len(rest), set(train) & set(test)) == (8, set())
+    assert set(other[0]) != set(train)
 
 
 def test_help_needs_no_heavy_import():

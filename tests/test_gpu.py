@@ -10,17 +10,37 @@ from sklearn.model_selection import cross_val_score
 
 from learnpool import FixedPooling, LearnedPoolingClassifier, PatchEncoder, load, save
 from learnpool.backends import cuda, on_gpu, to_numpy
+from learnpool.backends.cuda_writer import program_source
+from learnpool.backends.window_program import Program
 from learnpool.errors import GpuUnavailableError
+from learnpool.pooling.trainable import POOLING_FUNCTIONS
+from learnpool.pooling.windows import _formula
 from learnpool.storage import Budget
 from learnpool.training.sgd import Descent
 
 
+def program_of(function):
+    names = (*function.parameters, "w")
+    axes = tuple((name, (name == "tau", name[0] == "w", name == "w")) for name in names)
+    return Program(_formula(function, names, 1.0), 81, True, axes)
+
+
+def sources():
+    yield pytest.param(cuda.kernel_source(), id="kernels.cu")
+    for name, function in POOLING_FUNCTIONS.items():
+        if not function.joins_channels:
+            program = program_of(function())
+            backward = program._replace(length=4, wanted=("x", *dict(program.axes)))
+            yield pytest.param(program_source(program), id=name)
+            yield pytest.param(program_source(backward), id=f"{name} gradients")
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="NVRTC is installed on Linux only")
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
-def test_nvrtc_compiles_every_kernel(architecture):
+@pytest.mark.parametrize("source", list(sources()))
+def test_nvrtc_compiles_every_kernel(source, architecture):
     from cuda.bindings import nvrtc
 
-    source = cuda.kernel_source()
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernels.cu", 0, [], [])
     options = [option.encode() for option in (*cuda.COMPILE_OPTIONS, f"-arch={architecture}")]
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
@@ -29,7 +49,7 @@ def test_nvrtc_compiles_every_kernel(architecture):
     assert (status, log.strip(b" \0")) == (nvrtc.nvrtcResult.NVRTC_SUCCESS, b"")
     ptx = bytearray(nvrtc.nvrtcGetPTXSize(program)[1])
     nvrtc.nvrtcGetPTX(program, ptx)
-    assert ptx.count(b".entry ") == source.count("\nKERNEL ") > 10
+    assert ptx.count(b".entry ") == max(source.count("\nKERNEL "), 1)
 
 
 def test_the_stand_in_refuses_host_arrays(stand_in):

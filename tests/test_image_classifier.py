@@ -9,12 +9,12 @@ from sklearn.preprocessing import FunctionTransformer
 from threadpoolctl import threadpool_info
 
 from learnpool import ImageClassifier, LearnedPoolingClassifier, PatchEncoder, compare_classifiers
-from learnpool.image_classifier import default_encoder
+from learnpool.defaults import default_encoder
 
 
 def test_the_defaults_learn_digits(digits):
     model = ImageClassifier(random_state=0).fit(*digits[:2])
-    assert model.encoder_.map_shape_ == (6, 6, 200)
+    assert model.encoder_.map_shape_ == (6, 6, 216)
     assert model.score(*digits[2:]) > 0.97
 
 

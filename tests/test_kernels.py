@@ -115,24 +115,6 @@ def test_region_sums_across_threads(backend):
     assert_allclose(to_numpy(pooled), np.einsum("ijk,jlk->ilk", values, weights), rtol=1e-5)
 
 
-@given(seeds, *sizes, st.booleans())
-def test_region_maxima(backend, seed, n_images, n_positions, n_regions, n_channels, rounded):
-    rng = np.random.default_rng(seed)
-    codes, values = random_codes(backend, rng, n_images, n_positions, n_channels, rounded)
-    weights = rng.normal(size=(n_positions, n_regions, n_channels)).clip(0, 1)
-    upstream = rng.normal(size=(n_images, n_regions, n_channels))
-    pooled, winners = backend.region_maxima(codes, *put(backend, weights))
-    weighted = values[:, :, None] * weights
-    expected = np.nan_to_num(np.where(weights > 0, weighted, -np.inf).max(1), neginf=0)
-    won = to_numpy(winners)[:, None] == np.arange(n_positions)[:, None, None]
-    assert_allclose(to_numpy(pooled), expected, atol=1e-5)
-    assert_allclose((weighted * won).sum(1), expected, atol=1e-5)
-    gradient = backend.region_maxima_gradient(codes, winners, *put(backend, upstream))
-    assert_allclose(
-        to_numpy(gradient), np.einsum("ijlk,ijk,ilk->jlk", won, values, upstream), atol=2e-4
-    )
-
-
 def test_kernels_refuse_weights_that_do_not_fit(backend):
     codes, _ = random_codes(backend, np.random.default_rng(0), 4, 9, 16, rounded=True)
     with pytest.raises(ValueError, match="do not fit"):

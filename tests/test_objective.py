@@ -13,6 +13,7 @@ from learnpool.training import RegionL2, Smoothness
 from learnpool.training.data import TrainingSet
 from learnpool.training.losses import SquaredHinge
 from learnpool.training.objective import Objective, Terms
+from learnpool.training.pooler import Pooler
 from learnpool.training.preconditioners import Covariance
 
 
@@ -40,12 +41,9 @@ def test_value_and_gradients(backend, function, root, standardize, n_groups):
     store = CodeStore.of_array(
         maps, CodeScale(np.zeros(4), np.full(4, 1 if standardize else 3), False)
     )
-    terms = Terms(
-        function, (RegionL2(0.2), Smoothness(0.3)), 0.1, root, standardize, 0.1, class_weights, 8
-    )
-    objective = Objective(
-        backend, TrainingSet(store, np.arange(12), labels, 12), weights, n_groups, terms
-    )
+    terms = Terms((RegionL2(0.2), Smoothness(0.3)), 0.1, root, standardize, 0.1, class_weights, 8)
+    data = TrainingSet(store, np.arange(12), labels, 12)
+    objective = Objective(backend, data, Pooler((3, 2), weights, function), n_groups, terms)
     objective.linear.coef[:] = backend.asarray(coef, np.float32)
     objective.linear.intercept[:] = backend.asarray(intercept, np.float32)
     loss = objective.mean_loss(*next(objective.blocks(0, 12)), scale_by_batch=True).sum()

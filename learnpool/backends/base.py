@@ -2,8 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
+
+import numpy as np
+
+from learnpool.backends.window_program import Program
 
 Array: TypeAlias = Any
 """A NumPy or CuPy array."""
@@ -33,6 +38,18 @@ class Codes:
     floor: Array  # (channels,) float32
     gain: Array  # (channels,) float32
 
+    @classmethod
+    def plain(cls, xp: Any, data: Array) -> "Codes":
+        """Return all of float32 ``data``, taken as it is."""
+        floor, gain = xp.zeros(data.shape[2], data.dtype), xp.ones(data.shape[2], data.dtype)
+        return cls(data, xp.arange(len(data)), floor, gain)
+
+    def values(self) -> Array:
+        """Return what the codes stand for, as float32 (batch, positions, channels)."""
+        data = self.data[self.rows]
+        rounded = data.dtype == np.uint8
+        return self.gain * (data.astype(np.float32) ** 2 if rounded else data - self.floor)
+
     def require(self, name: str, array: Array, *, axis: int) -> None:
         """Refuse an array (images or positions, regions, channels) that does not fit."""
         length = len(self.rows) if axis == 0 else self.data.shape[1]
@@ -40,6 +57,30 @@ class Codes:
         shapes = (array.shape[0], array.shape[2], self.floor.size, self.gain.size)
         if shapes != (length, channels, channels, channels):
             raise ValueError(f"{name} of shape {array.shape} do not fit codes {self.data.shape}.")
+
+
+class Pairing(NamedTuple):
+    """Mirroring exchanges the halves of each of the first ``n_blocks`` blocks of channels."""
+
+    half: int = 0
+    n_blocks: int = 0
+
+    def partners(self, n_channels: int) -> Array:
+        """Return the channel that each channel becomes."""
+        partners = np.arange(n_channels)
+        paired = partners[: 2 * self.half * self.n_blocks]
+        paired[:] = paired.reshape(self.n_blocks, 2, self.half)[:, ::-1].reshape(-1)
+        return partners
+
+
+class ByteMixer(Protocol):
+    """The mixing layer's products with byte codes ``q``, with the other factor in 8 bits."""
+
+    def mix(self, mean: Array, scale: Array, weights: Array, bias: Array) -> Array:
+        """Return ``relu((q - mean) * scale @ weights + bias)``, as (n * positions, mixed)."""
+
+    def gradient(self, mixed: Array, upstream: Array) -> tuple[Array, Array]:
+        """Return ``q.T @ g`` and the sum of ``g``, for ``g = upstream * (mixed > 0)``."""
 
 
 def spans(stop: int, size: int, start: int = 0) -> list[slice]:
@@ -78,9 +119,23 @@ class Backend(ABC):
     def map(self, function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
         """Run independent tasks, and return their results in order."""
 
+    def map_on_host(
+        self, function: Callable[[Task], Result], tasks: Sequence[Task]
+    ) -> list[Result]:
+        """``map`` tasks that never touch a GPU."""
+        return self.map(function, tasks)
+
     @abstractmethod
     def matmul(self, a: Array, b: Array) -> Array:
         """Return ``a @ b``, using the whole device. Either may be transposed or stacked."""
+
+    def resumed(self) -> AbstractContextManager[Any]:
+        """Make the back end usable again, for one call, after it was closed."""
+        return nullcontext()
+
+    def total(self, array: Array) -> Array:
+        """Return the sum of all entries."""
+        return array.sum()
 
     def eigh(self, matrices: Array) -> tuple[Array, Array]:
         """Return ascending eigenvalues, and eigenvectors, of stacked symmetric matrices."""
@@ -165,6 +220,17 @@ class Backend(ABC):
         """Return (n_labels, length): the weighted sum of the ``rows`` that have each label."""
 
     @abstractmethod
+    def response_maxima(
+        self, products: Array, layout: Array, row_bins: Array, col_bins: Array
+    ) -> Array:
+        """Return (filters, R, C): the maxima of each filter's responses over its bins.
+
+        A row of ``layout`` is a filter's ``first, height, top, left``. Its response at ``y, x`` is
+        the sum over ``r < height`` of ``products[first + r, y + r - top, x - left]``, which is zero
+        outside. Bins are (filters, R or C, start and stop). All but the products are int64.
+        """
+
+    @abstractmethod
     def round_codes(self, maps: Array, floor: Array, gain: Array) -> Array:
         """Return the bytes nearest to ``sqrt(gain * (maps - floor))``. Channels are last."""
 
@@ -182,16 +248,38 @@ class Backend(ABC):
         codes.require("Gradients", upstream, axis=0)
         return self._contract(codes, upstream, keep_images=False)
 
-    @abstractmethod
-    def region_maxima(self, codes: Codes, weights: Array) -> tuple[Array, Array]:
-        """Return ``max over j of weights[j, l, k] * u[i, j, k]``, and the winning ``j`` as int32.
+    def spread(self, upstream: Array, weights: Array) -> Array:
+        """Return the gradient for the codes of ``region_sums``, given that for its result."""
+        # It is such a sum itself, with regions and positions exchanged.
+        return self.region_sums(
+            Codes.plain(self.xp, upstream), self.asarray(weights.swapaxes(0, 1))
+        )
 
-        Positions of zero weight take no part. A region without any other gives zero.
+    @abstractmethod
+    def chunk_size(self, n_images: int, work: int, partial_bytes: int) -> int:
+        """Return the images in a task of a window program.
+
+        ``work`` counts an image's steps, and each task keeps sums of ``partial_bytes``.
         """
 
     @abstractmethod
-    def region_maxima_gradient(self, codes: Codes, winners: Array, upstream: Array) -> Array:
-        """Return the gradient for the weights of ``region_maxima``, given that for its result."""
+    def run_program(self, program: Program, arrays: list[Array], sizes: tuple[int, ...]) -> None:
+        """Run a window program on its ``arrays`` and ``SIZES``."""
+
+    @abstractmethod
+    def rearrange(
+        self, codes: Codes, grid: tuple[int, ...], moves: Array, pairing: Pairing, blank: Array
+    ) -> Array:
+        """Return a mirrored, shifted and masked copy (n, positions, channels) of the codes' data.
+
+        A row of int64 ``moves`` holds, for one image: whether to mirror it, its shift down and to
+        the right, and the top, left, bottom and right of a box that is set to ``blank``. A shift
+        repeats the edge.
+        """
+
+    def byte_mixer(self, codes: Codes, n_mixed: int) -> ByteMixer | None:
+        """Return a quick way to train a mixing layer on these codes, if this device has one."""
+        return None
 
     @abstractmethod
     def standardise(

@@ -1,31 +1,37 @@
 """The CPU back end: NumPy, and Numba kernels spread over threads."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from learnpool.backends import (
+    cpu_bytes,
     cpu_encoding,
     cpu_products,
     cpu_regions,
+    cpu_responses,
     cpu_sparse,
     cpu_training,
     cpu_winograd,
 )
 from learnpool.backends.allocator import keep_freed_blocks
 from learnpool.backends.arrays import to_numpy
-from learnpool.backends.base import Array, Backend, Codes, Result, Task, spans
+from learnpool.backends.base import Array, Backend, ByteMixer, Codes, Pairing, Result, Task, spans
+from learnpool.backends.cpu_writer import compile_program
 from learnpool.backends.simd import LANES
-from learnpool.backends.threads import Team
+from learnpool.backends.threads import Team, open_team
+from learnpool.backends.window_program import Program
 
 # Waking a thread takes about as long as this many multiply-adds.
 _WORTH_A_THREAD = 2_000_000
 # Threads that write neighbouring channels must not share a cache line.
 _CHANNEL_STEP = 16
 _THIN = 16
+_MOST_CHUNKS, _PROGRAM_STRIP = 16, 256
 # Outside these limits one matrix product is faster than Winograd's method.
 _LONG_PATCH, _MOST_BANDS = 36, 8
 
@@ -40,6 +46,30 @@ def _by_position(array: Array) -> Array:
 def _bins(codes: Array, first_row: int, n_rows: int, out: Array) -> tuple[Any, Array]:
     """Return the last two arguments of a pre-pooling kernel."""
     return _bin_table(codes.shape, first_row, n_rows, out.shape), _by_position(out)
+
+
+class _ByteMixer:
+    def __init__(self, over_ranges: Callable[..., None], codes: Codes) -> None:
+        _, n_positions, n_channels = codes.data.shape
+        self._over_ranges, self._codes = over_ranges, codes.data.reshape(-1, n_channels)
+        self._cells = (codes.rows[:, None] * n_positions + np.arange(n_positions)).reshape(-1)
+
+    def _run(self, kernel: Callable[..., None], n_rows: int, width: int, *args: Array) -> Array:
+        out = cpu_winograd.aligned_empty(n_rows, width)
+        work = len(self._cells) * self._codes.shape[1] * width // 4
+        self._over_ranges(
+            kernel, width, work, self._codes, self._cells, *args, out, step=cpu_bytes.STRIP
+        )
+        return out
+
+    def mix(self, mean: Array, scale: Array, weights: Array, bias: Array) -> Array:
+        return self._run(cpu_bytes.mix, len(self._cells), len(bias), mean, scale, weights, bias)
+
+    def gradient(self, mixed: Array, upstream: Array) -> tuple[Array, Array]:
+        n_channels = self._codes.shape[1]
+        n_rows = (n_channels // cpu_bytes.TILE + 1) * cpu_bytes.TILE
+        out = self._run(cpu_bytes.mix_gradient, n_rows, mixed.shape[1], mixed, upstream)
+        return out[:n_channels], out[n_channels]
 
 
 class CpuBackend(Backend):
@@ -69,11 +99,26 @@ class CpuBackend(Backend):
     def map(self, function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
         return self._team.map(function, tasks)
 
-    def _over_ranges(self, kernel: Callable[..., None], width: int, work: int, *args: Any) -> None:
+    @contextmanager
+    def resumed(self) -> Iterator[None]:
+        with open_team(self.n_threads) as self._team:
+            yield
+
+    def total(self, array: Array) -> Array:
+        return cpu_training.total(array.reshape(-1))
+
+    def _over_ranges(
+        self,
+        kernel: Callable[..., None],
+        width: int,
+        work: int,
+        *args: Any,
+        step: int = _CHANNEL_STEP,
+    ) -> None:
         """Call ``kernel(*args, start, stop)`` on one part of ``range(width)`` a thread."""
-        steps = width // _CHANNEL_STEP
+        steps = width // step
         n = max(1, min(self._team.available, steps, work // _WORTH_A_THREAD))
-        edges = [_CHANNEL_STEP * (steps * i // n) for i in range(n)] + [width]
+        edges = [step * (steps * i // n) for i in range(n)] + [width]
         self.map(lambda i: kernel(*args, edges[i], edges[i + 1]), range(n))
 
     def _thin_product(self, a: Array, b: Array) -> Array | None:
@@ -186,6 +231,13 @@ class CpuBackend(Backend):
         cpu_encoding.sum_by_label(rows, labels, weights, out)
         return out.astype(np.float32)
 
+    def response_maxima(
+        self, products: Array, layout: Array, row_bins: Array, col_bins: Array
+    ) -> Array:
+        out = np.empty((len(layout), row_bins.shape[1], col_bins.shape[1]), np.float32)
+        cpu_responses.response_maxima(products, layout, row_bins, col_bins, out)
+        return out
+
     def round_codes(self, maps: Array, floor: Array, gain: Array) -> Array:
         out = np.empty(maps.shape, np.uint8)
         flat = (-1, maps.shape[-1])
@@ -213,20 +265,32 @@ class CpuBackend(Backend):
         self._over_ranges(cpu_regions.contract, n_channels, len(kept) * factor.size, *args)
         return out
 
-    def region_maxima(self, codes: Codes, weights: Array) -> tuple[Array, Array]:
-        codes.require("Weights", weights, axis=1)
-        out = np.empty((len(codes.rows), *weights.shape[1:]), np.float32)
-        winners = np.empty(out.shape, np.int32)
-        args = (codes.data, codes.rows, codes.floor, codes.gain, weights, out, winners)
-        self._over_ranges(cpu_regions.maxima, out.shape[2], 4 * len(out) * weights.size, *args)
-        return out, winners
+    def chunk_size(self, n_images: int, work: int, partial_bytes: int) -> int:
+        return -(-n_images // min(max(n_images * work // _WORTH_A_THREAD, 1), _MOST_CHUNKS))
 
-    def region_maxima_gradient(self, codes: Codes, winners: Array, upstream: Array) -> Array:
-        codes.require("Gradients", upstream, axis=0)
-        out = np.empty((codes.data.shape[1], *upstream.shape[1:]), np.float32)
-        args = (codes.data, codes.rows, codes.floor, codes.gain, winners, upstream, out)
-        self._over_ranges(cpu_regions.maxima_gradient, out.shape[2], 100 * upstream.size, *args)
+    def run_program(self, program: Program, arrays: list[Array], sizes: tuple[int, ...]) -> None:
+        run, (n_images, chunk_size, *_, n_channels) = compile_program(program), sizes
+        shared = np.array([*(array.ctypes.data for array in arrays), *sizes], np.int64)
+        tasks = [
+            (chunk, images.start, images.stop, channels.start, channels.stop)
+            for chunk, images in enumerate(spans(n_images, chunk_size))
+            for channels in spans(n_channels, _PROGRAM_STRIP)
+        ]
+        self.map(lambda task: run(shared, task), tasks)
+
+    def rearrange(
+        self, codes: Codes, grid: tuple[int, ...], moves: Array, pairing: Pairing, blank: Array
+    ) -> Array:
+        out = np.empty((len(codes.rows), *codes.data.shape[1:]), codes.data.dtype)
+        args = (codes.data, codes.rows, *grid, moves, *pairing, blank, out)
+        self._over_ranges(cpu_training.rearrange, len(out), out.size, *args)
         return out
+
+    def byte_mixer(self, codes: Codes, n_mixed: int) -> ByteMixer | None:
+        _, n_positions, n_channels = codes.data.shape
+        large = n_channels >= 4 and len(codes.rows) * n_positions >= cpu_bytes.TILE
+        suited = codes.data.dtype == np.uint8 and large and n_mixed >= cpu_bytes.STRIP
+        return _ByteMixer(self._over_ranges, codes) if cpu_bytes.SUPPORTED and suited else None
 
     def standardise(
         self, values: Array, root: int, mean: Array, scale: Array, measure: bool

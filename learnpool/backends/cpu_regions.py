@@ -1,4 +1,4 @@
-"""CPU kernels that pool codes over regions. Each works on channels ``start`` to ``stop``."""
+"""The CPU kernel that sums codes over regions. It works on channels ``start`` to ``stop``."""
 
 from typing import Any
 
@@ -102,66 +102,3 @@ def contract(
                                 c = min(first + v * LANES, stop - LANES)
                                 at = (done * n_vectors + v) * TILE + r * LANES
                                 store(results, row + c, load(totals, at, LANES))
-
-
-@kernel
-def _value(code: float, floor: float, gain: float, rounded: bool) -> np.float32:
-    number = np.float32(code)
-    return (number * number if rounded else number - floor) * gain
-
-
-@kernel
-def maxima(
-    codes: Array,
-    rows: Array,
-    floor: Array,
-    gain: Array,
-    weights: Array,
-    out: Array,
-    winners: Array,
-    start: int,
-    stop: int,
-) -> None:
-    n_positions, n_regions, _ = weights.shape
-    floor, gain = floor[start:stop], gain[start:stop]
-    values = np.empty(stop - start, np.float32)
-    for i in range(len(rows)):
-        out[i, :, start:stop] = -np.inf
-        winners[i, :, start:stop] = 0
-        for position in range(n_positions):
-            code = codes[rows[i], position, start:stop]
-            for c in range(len(values)):
-                values[c] = _value(code[c], floor[c], gain[c], codes.itemsize == 1)
-            for region in range(n_regions):
-                weight = weights[position, region, start:stop]
-                best, winner = out[i, region, start:stop], winners[i, region, start:stop]
-                for c in range(len(values)):
-                    # Arithmetic in place of a branch: masked stores are slow on AMD processors.
-                    candidate = weight[c] * values[c] if weight[c] > 0 else np.float32(-np.inf)
-                    winner[c] += np.int32(candidate > best[c]) * np.int32(position - winner[c])
-                    best[c] = max(candidate, best[c])
-        for region in range(n_regions):
-            best = out[i, region, start:stop]
-            for c in range(len(best)):
-                best[c] = best[c] if best[c] > -np.inf else 0
-
-
-@kernel
-def maxima_gradient(
-    codes: Array,
-    rows: Array,
-    floor: Array,
-    gain: Array,
-    winners: Array,
-    upstream: Array,
-    out: Array,
-    start: int,
-    stop: int,
-) -> None:
-    out[:, :, start:stop] = 0
-    for i in range(len(rows)):
-        for region in range(out.shape[1]):
-            for c in range(start, stop):
-                position = winners[i, region, c]
-                value = _value(codes[rows[i], position, c], floor[c], gain[c], codes.itemsize == 1)
-                out[position, region, c] += upstream[i, region, c] * value

@@ -1,13 +1,55 @@
-"""CPU kernels between the pooled features and the parameters' update."""
+"""CPU kernels of a training step: augmentation, scaling and the parameters' update."""
 
 import numpy as np
 
 from learnpool.backends.base import ROOT_OFFSET, VARIANCE_OFFSET, Array
-from learnpool.backends.jit import kernel
+from learnpool.backends.jit import inlined, kernel
 
 _OFFSET = np.float32(ROOT_OFFSET)
 _SQUARE_ROOT = np.sqrt(_OFFSET)
 _FOURTH_ROOT = np.sqrt(_SQUARE_ROOT)
+
+
+@inlined
+def _copy(source: Array, out: Array) -> None:
+    for k in range(len(out)):
+        out[k] = source[k]
+
+
+@kernel
+def rearrange(
+    codes: Array,
+    rows: Array,
+    n_rows: int,
+    n_cols: int,
+    moves: Array,
+    half: int,
+    n_blocks: int,
+    blank: Array,
+    out: Array,
+    start: int,
+    stop: int,
+) -> None:
+    for i in range(start, stop):
+        mirrored, down, right, box_top, box_left, box_bottom, box_right = moves[i]
+        for row in range(n_rows):
+            for col in range(n_cols):
+                y, x = min(max(row - down, 0), n_rows - 1), min(max(col - right, 0), n_cols - 1)
+                source = codes[rows[i], y * n_cols + (n_cols - 1 - x if mirrored else x)]
+                target, n_halves = out[i, row * n_cols + col], 2 * n_blocks * mirrored
+                if box_top <= row < box_bottom and box_left <= col < box_right:
+                    source, n_halves = blank, 0
+                for h in range(n_halves):
+                    _copy(source[(h ^ 1) * half :], target[h * half : (h + 1) * half])
+                _copy(source[n_halves * half :], target[n_halves * half :])
+
+
+@kernel
+def total(values: Array) -> float:
+    result = np.float32(0)
+    for i in range(len(values)):
+        result += values[i]
+    return float(result)
 
 
 @kernel

@@ -14,10 +14,14 @@ from learnpool.backends.base import (
     Array,
     Backend,
     Codes,
+    Pairing,
     Result,
     Task,
     spans,
 )
+from learnpool.backends.cuda_writer import program_source
+from learnpool.backends.threads import open_team
+from learnpool.backends.window_program import Program
 from learnpool.errors import GpuUnavailableError
 
 COMPILE_OPTIONS = ("--std=c++17",)
@@ -58,6 +62,15 @@ def _module() -> Any:
 
 
 @cache
+def _kernel(name: str | Program, device: int) -> Any:
+    """CuPy loads a module once for each device, and a function belongs to the current one."""
+    if isinstance(name, str):
+        return _module().get_function(name)
+    module = import_cupy().RawModule(code=program_source(name), options=COMPILE_OPTIONS)
+    return module.get_function("windows")
+
+
+@cache
 def usable_gpu() -> str:
     """Return the current GPU's name, once the kernels compile for it and cuBLAS runs on it."""
     cupy = import_cupy()
@@ -83,9 +96,8 @@ class CudaBackend(Backend):
         self.xp = import_cupy()
         self._device = self.xp.cuda.Device()
         self.block_bytes = min(1 << 30, self._device.mem_info[1] // 32)
-        self._kernel = cache(_module().get_function)
 
-    def _launch(self, name: str, n_threads: int, *args: Any) -> None:
+    def _launch(self, name: str | Program, n_threads: int, *args: Any) -> None:
         """CuPy passes bare pointers and bytes, so layout and widths are settled here."""
         converted = []
         for arg in (n_threads, *args):
@@ -97,7 +109,7 @@ class CudaBackend(Backend):
                 raise ValueError(f"The kernel {name} needs contiguous arrays.")
             converted.append(arg)
         n_blocks = -(-n_threads // _THREADS_PER_BLOCK)
-        self._kernel(name)((n_blocks,), (_THREADS_PER_BLOCK,), tuple(converted))
+        _kernel(name, self._device.id)((n_blocks,), (_THREADS_PER_BLOCK,), tuple(converted))
 
     def _empty(self, *shape: int) -> Array:
         return self.xp.empty(shape, np.float32)
@@ -118,6 +130,12 @@ class CudaBackend(Backend):
 
     def map(self, function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
         return [function(task) for task in tasks]
+
+    def map_on_host(
+        self, function: Callable[[Task], Result], tasks: Sequence[Task]
+    ) -> list[Result]:
+        with open_team(None) as team:
+            return team.map(function, tasks)
 
     def matmul(self, a: Array, b: Array) -> Array:
         if a.shape[:-2] == b.shape[:-2] == (1,):
@@ -217,37 +235,44 @@ class CudaBackend(Backend):
             out += self.matmul((labels[block] == every_label) * weights[block], rows[block])
         return out
 
+    def response_maxima(
+        self, products: Array, layout: Array, row_bins: Array, col_bins: Array
+    ) -> Array:
+        out = self._empty(len(layout), row_bins.shape[1], col_bins.shape[1])
+        inputs = (products, *products.shape[1:], layout, row_bins, col_bins)
+        self._launch("response_maxima", out.size, *inputs, *out.shape[1:], out)
+        return out
+
     def round_codes(self, maps: Array, floor: Array, gain: Array) -> Array:
         out, n_channels = self.xp.empty(maps.shape, np.uint8), maps.shape[-1]
         floor, gain = floor.reshape(n_channels), gain.reshape(n_channels)
         self._launch("round_codes", out.size, maps, floor, gain, n_channels, out)
         return out
 
-    def _pool(self, name: str, n_threads: int, codes: Codes, n_regions: int, *args: Any) -> None:
-        _, n_positions, n_channels = codes.data.shape
-        arrays = (codes.data, codes.data.dtype == np.uint8, codes.rows, codes.floor, codes.gain)
-        sizes = (len(codes.rows), n_positions, n_regions, n_channels)
-        self._launch(name, n_threads, *arrays, *sizes, *args)
-
     def _contract(self, codes: Codes, factor: Array, keep_images: bool) -> Array:
-        _, n_regions, n_channels = factor.shape
-        n_kept = len(codes.rows) if keep_images else codes.data.shape[1]
+        (_, n_regions, n_channels), n_positions = factor.shape, codes.data.shape[1]
+        n_kept = len(codes.rows) if keep_images else n_positions
         out = self._empty(n_kept, n_regions, n_channels)
         n_threads = -(-n_regions // _REGION_TILE) * n_kept * n_channels
-        self._pool("contract", n_threads, codes, n_regions, keep_images, factor, out)
+        arrays = (codes.data, codes.data.dtype == np.uint8, codes.rows, codes.floor, codes.gain)
+        sizes = (len(codes.rows), n_positions, n_regions, n_channels)
+        self._launch("contract", n_threads, *arrays, *sizes, keep_images, factor, out)
         return out
 
-    def region_maxima(self, codes: Codes, weights: Array) -> tuple[Array, Array]:
-        codes.require("Weights", weights, axis=1)
-        out = self._empty(len(codes.rows), *weights.shape[1:])
-        winners = self.xp.empty(out.shape, np.int32)
-        self._pool("maxima", out.size, codes, out.shape[1], weights, out, winners)
-        return out, winners
+    def chunk_size(self, n_images: int, work: int, partial_bytes: int) -> int:
+        return max(1, -(-n_images * partial_bytes // self.block_bytes))
 
-    def region_maxima_gradient(self, codes: Codes, winners: Array, upstream: Array) -> Array:
-        codes.require("Gradients", upstream, axis=0)
-        out = self._empty(codes.data.shape[1], *upstream.shape[1:])
-        self._pool("maxima_gradient", out.size, codes, out.shape[1], winners, upstream, out)
+    def run_program(self, program: Program, arrays: list[Array], sizes: tuple[int, ...]) -> None:
+        n_images, chunk_size, *_, n_channels = sizes
+        n_threads = -(-n_images // chunk_size) * n_channels
+        self._launch(program, n_threads, *arrays, *sizes)
+
+    def rearrange(
+        self, codes: Codes, grid: tuple[int, ...], moves: Array, pairing: Pairing, blank: Array
+    ) -> Array:
+        out = self.xp.empty((len(codes.rows), *codes.data.shape[1:]), codes.data.dtype)
+        source = (codes.data, codes.data.dtype == np.uint8, codes.rows, *grid, out.shape[2])
+        self._launch("rearrange", out.size, *source, moves, *pairing, blank, out)
         return out
 
     def standardise(

@@ -27,3 +27,12 @@ def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a helper that becomes part of each kernel that calls it."""
     njit: Any = numba.njit
     return njit(forceinline=True, **_OPTIONS)(function)
+
+
+def generated(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a kernel that was made at run time: it has no file to be cached by.
+
+    Its arithmetic stays in the order in which it was written.
+    """
+    njit: Any = numba.njit
+    return njit(nogil=True)(function)

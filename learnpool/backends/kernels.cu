@@ -149,6 +149,24 @@ KERNEL prepool_labels(Index n_threads, const Index* labels, WINDOW_ARGUMENTS, fl
     out[t] += bin_sum(t, WINDOW, [=](Index patch, int k) { return (float)(labels[patch] == k); });
 }
 
+KERNEL response_maxima(
+    Index n_threads, const float* products, Index n_lines, Index length, const Index* layout,
+    const Index* row_bins, const Index* col_bins, Index n_rows, Index n_cols, float* out) {
+    THREAD_OR_RETURN(t);
+    const Index f = t / n_cols / n_rows, *filter = layout + 4 * f;
+    const Index *rows = row_bins + 2 * (t / n_cols), *cols = col_bins + 2 * (f * n_cols + t % n_cols);
+    float best = -3e38f;
+    for (Index y = rows[0]; y < rows[1]; ++y)
+        for (Index x = cols[0] - filter[3]; x < cols[1] - filter[3]; ++x) {
+            float response = 0;
+            for (Index r = 0, line = y - filter[2]; r < filter[1]; ++r, ++line)
+                if (0 <= line && line < n_lines && 0 <= x && x < length)
+                    response += products[((filter[0] + r) * n_lines + line) * length + x];
+            best = fmaxf(best, response);
+        }
+    out[t] = best;
+}
+
 KERNEL round_codes(
     Index n_threads, const float* maps, const float* floors, const float* gains, Index n_channels,
     unsigned char* out) {
@@ -224,14 +242,12 @@ __device__ inline float decode(const void* codes, Index rounded, Index at, float
     return root * root;
 }
 
-#define CODES_ARGUMENTS                                                                           \
-    const void *codes, Index rounded, const Index *rows, const float *floors, const float *gains, \
-        Index n_images, Index n_positions, Index n_regions, Index n_channels
-
 // Keeping images and summing positions pools; keeping positions and summing images is the
 // gradient. A thread serves REGION_TILE regions, so that it reads each code once for all of them.
 KERNEL contract(
-    Index n_threads, CODES_ARGUMENTS, Index keep_images, const float* factor, float* out) {
+    Index n_threads, const void* codes, Index rounded, const Index* rows, const float* floors,
+    const float* gains, Index n_images, Index n_positions, Index n_regions, Index n_channels,
+    Index keep_images, const float* factor, float* out) {
     THREAD_OR_RETURN(t);
     const Index n_kept = keep_images ? n_images : n_positions;
     const Index n_summed = keep_images ? n_positions : n_images;
@@ -254,34 +270,28 @@ KERNEL contract(
             out[(a * n_regions + first + l) * n_channels + k] = totals[l] * gains[k];
 }
 
-KERNEL maxima(Index n_threads, CODES_ARGUMENTS, const float* weights, float* out, int* winners) {
-    THREAD_OR_RETURN(t);
-    const Index n_features = n_regions * n_channels;
-    const Index k = t % n_channels, feature = t % n_features, row = rows[t / n_features];
-    float best = 0;
-    int winner = -1;
-    for (int j = 0; j < n_positions; ++j) {
-        const float weight = weights[j * n_features + feature];
-        const Index at = (row * n_positions + j) * n_channels + k;
-        const float candidate = weight * (decode(codes, rounded, at, floors[k]) * gains[k]);
-        if (weight > 0 && (winner < 0 || candidate > best)) best = candidate, winner = j;
-    }
-    out[t] = best;
-    winners[t] = max(winner, 0);
-}
+// ---- Augmentation
 
-KERNEL maxima_gradient(
-    Index n_threads, CODES_ARGUMENTS, const int* winners, const float* upstream, float* out) {
+KERNEL rearrange(
+    Index n_threads, const void* codes, Index rounded, const Index* rows, Index n_rows,
+    Index n_cols, Index n_channels, const Index* moves, Index half, Index n_blocks,
+    const void* blank, void* out) {
     THREAD_OR_RETURN(t);
-    const Index n_features = n_regions * n_channels;
-    const Index k = t % n_channels, feature = t % n_features, j = t / n_features;
-    float total = 0;
-    for (Index i = 0; i < n_images; ++i)
-        if (winners[i * n_features + feature] == j) {
-            const Index at = (rows[i] * n_positions + j) * n_channels + k;
-            total += upstream[i * n_features + feature] * decode(codes, rounded, at, floors[k]);
-        }
-    out[t] = total * gains[k];
+    const int k = t % n_channels, cell = t / n_channels % (n_rows * n_cols);
+    const int row = cell / n_cols, col = cell % n_cols;
+    const Index image = t / n_channels / (n_rows * n_cols), *move = moves + 7 * image;
+    const int y = min(max(row - (int)move[1], 0), (int)n_rows - 1);
+    const int x = min(max(col - (int)move[2], 0), (int)n_cols - 1);
+    const bool swapped = move[0] && k < 2 * n_blocks * half;
+    const bool masked = move[3] <= row && row < move[5] && move[4] <= col && col < move[6];
+    const Index source = (rows[image] * n_rows + y) * n_cols + (move[0] ? n_cols - 1 - x : x);
+    const Index at =
+        masked ? k : source * n_channels + (swapped ? (k / half ^ 1) * half + k % half : k);
+    const void* from = masked ? blank : codes;
+    if (rounded)
+        ((unsigned char*)out)[t] = ((const unsigned char*)from)[at];
+    else
+        ((float*)out)[t] = ((const float*)from)[at];
 }
 
 // ---- Scaling and updates

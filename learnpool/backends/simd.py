@@ -103,9 +103,67 @@ def total(_: Any, vector: Any) -> Any:
     return types.float32(vector), emit
 
 
+@intrinsic
+def rectify(_: Any, vector: Any) -> Any:
+    """Return ``max(vector, 0)``, which keeps NaN."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        zeros = ir.Constant(args[0].type, None)
+        return builder.select(builder.fcmp_ordered(">", zeros, args[0]), zeros, args[0])
+
+    return vector(vector), emit
+
+
+@intrinsic
+def from_integers(_: Any, vector: Any) -> Any:
+    """Return the values of a vector whose lanes hold the bits of int32."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        integers = builder.bitcast(args[0], ir.VectorType(_INT, vector.width))
+        return builder.sitofp(integers, args[0].type)
+
+    return vector(vector), emit
+
+
+@intrinsic
+def dot_bytes(_: Any, sums: Any, array: Any, offset: Any, signed: Any) -> Any:
+    """Add to each int32 lane the product of four bytes of ``array`` with that lane's signed four.
+
+    This one is not portable: it needs AVX-512 VNNI, and vectors of 64 lanes.
+    """
+    integers = ir.VectorType(_INT, 16)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def lanes(a: Any, b: Any, first: int, count: int) -> Any:
+            chosen = list(range(first, first + count)) if count > 1 else [0] * 16
+            return builder.shuffle_vector(
+                a, b, ir.Constant(ir.VectorType(_INT, len(chosen)), chosen)
+            )
+
+        data = context.make_array(array)(context, builder, args[1]).data
+        word = ir.VectorType(_INT, 1)
+        four = builder.load(
+            builder.bitcast(builder.gep(data, [args[2]]), word.as_pointer()), align=1
+        )
+        prototype = ir.FunctionType(integers, [integers] * 3)
+        name = "llvm.x86.avx512.vpdpbusd.512"
+        function = cgutils.get_or_insert_function(builder.module, prototype, name)
+        old, factors = (builder.bitcast(args[i], ir.VectorType(_INT, 64)) for i in (0, 3))
+        a, b, c, d = (
+            builder.call(
+                function,
+                [lanes(old, old, i, 16), lanes(four, four, 0, 1), lanes(factors, factors, i, 16)],
+            )
+            for i in range(0, 64, 16)
+        )
+        return builder.bitcast(lanes(lanes(a, b, 0, 32), lanes(c, d, 0, 32), 0, 64), args[0].type)
+
+    return sums(sums, array, types.intp, signed), emit
+
+
 @inlined
 def aligned(padded: Any) -> Any:
-    """Skip to the first cache line of an array with 64 spare bytes: no vector then straddles two."""
+    """Skip to the first cache line of an array with 64 spare bytes, so no vector straddles two."""
     return padded[-np.int64(padded.ctypes.data) % 64 // padded.itemsize :]
 
 

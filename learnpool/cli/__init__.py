@@ -1,6 +1,9 @@
 """The ``learnpool`` command. Heavy imports wait until a command runs, so that help is instant."""
 
+import logging
+import os
 import sys
+import time
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -8,6 +11,7 @@ from typing import Annotated
 import typer
 
 from learnpool import __version__
+from learnpool.cli.outputs import claim_files, output_folder
 from learnpool.errors import GpuUnavailableError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -17,11 +21,13 @@ class DataSet(StrEnum):
     digits = "digits"
     cifar10 = "cifar10"
     cifar100 = "cifar100"
+    uiuc_sports = "uiuc-sports"
 
 
 class Preset(StrEnum):
     fast = "fast"
     paper = "paper"
+    best = "best"
 
 
 class Device(StrEnum):
@@ -45,45 +51,136 @@ def learnpool(
     """Learn where an image classifier should pool."""
 
 
+class ClassWeight(StrEnum):
+    none = "none"
+    balanced = "balanced"
+
+
+Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seeds every random choice.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is at --out.")]
+MemoryBudget = Annotated[str | None, typer.Option(help="Such as 3GB. Codes move to disk past it.")]
+
+
 @app.command()
 def run(
     dataset: DataSet,
     preset: Annotated[
-        Preset, typer.Option(help="'paper' has 1,600 atoms, trained in batches of 40.")
+        Preset, typer.Option(help="'paper' is the published model, and 'best' takes minutes.")
     ] = Preset.fast,
     n_components: Annotated[
         int | None, typer.Option(min=1, help="Atoms in the dictionary.")
     ] = None,
-    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seeds every random choice.")] = 0,
+    seed: Seed = 0,
     data: Annotated[
-        Path | None, typer.Option(help="Folder of CIFAR. Default: $LEARNPOOL_DATA, or your cache.")
+        Path | None,
+        typer.Option(help="The data's folder. Default: $LEARNPOOL_DATA, or your cache."),
+    ] = None,
+    detectors: Annotated[
+        Path | None, typer.Option(help="Object Bank's folder, for uiuc-sports' paper preset.")
     ] = None,
     out: Annotated[
         Path | None, typer.Option(help="Folder for the results. Default: a new one in runs/.")
     ] = None,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace the results in --out.")
-    ] = False,
+    overwrite: Overwrite = False,
     device: Device = Device.auto,
-    memory_budget: Annotated[
-        str | None, typer.Option(help="Such as 3GB. Codes move to disk beyond it.")
-    ] = None,
+    memory_budget: MemoryBudget = None,
 ) -> None:
     """Learn regions on a standard data set, and compare them with fixed ones."""
-    from learnpool.cli.outputs import output_folder
-
+    start = time.perf_counter()
     with output_folder(out, overwrite, dataset.value) as folder:
-        from learnpool.cli.run import Request, run_experiment
+        from learnpool.cli.experiments import Request
+        from learnpool.cli.run import run_experiment
 
-        request = Request(
-            dataset.value, preset.value, n_components, seed, data, device.value, memory_budget
+        choices = (dataset.value, preset.value, n_components, seed)
+        run_experiment(
+            Request(*choices, data, detectors, device.value, memory_budget), folder, start
         )
-        run_experiment(request, folder)
+
+
+def _parse_size(size: str) -> str | int | tuple[int, int]:
+    match size.lower().split("x"):
+        case ["auto"]:
+            return "auto"
+        case [side] if side.isdecimal() and int(side):
+            return int(side)
+        case [width, height] if all(side.isdecimal() and int(side) for side in (width, height)):
+            return int(height), int(width)
+    raise ValueError(f"--size must be auto, a number or WIDTHxHEIGHT, got {size!r}.")
+
+
+@app.command()
+def fit(
+    folder: Annotated[Path, typer.Argument(help="One sub-folder of images for each class.")],
+    out: Annotated[
+        Path, typer.Option(help="The model. Its report goes beside it, as .html.")
+    ] = Path("model.npz"),
+    size: Annotated[
+        str,
+        typer.Option(help="The longer side, or WIDTHxHEIGHT. 'auto' stays within 256x256's area."),
+    ] = "auto",
+    class_weight: Annotated[
+        ClassWeight,
+        typer.Option(help="'balanced' makes rare classes count as much as common ones."),
+    ] = ClassWeight.none,
+    seed: Seed = 0,
+    overwrite: Overwrite = False,
+    device: Device = Device.auto,
+    memory_budget: MemoryBudget = None,
+) -> None:
+    """Fit a model to your own images, and report how it does on some that it has not seen."""
+    page = out.with_suffix(".report.html" if out.suffix.lower() == ".html" else ".html")
+    claim_files(overwrite, out, page)
+    image_size = _parse_size(size)
+    from learnpool.cli.fit import fit_folder
+    from learnpool.image_classifier import ImageClassifier
+
+    model = ImageClassifier(
+        image_size=image_size,
+        memory_budget=memory_budget,
+        device=device.value,
+        random_state=seed,
+        verbose=1,
+    )
+    fit_folder(folder, model, "balanced" if class_weight == "balanced" else None, out, page)
+
+
+@app.command()
+def predict(
+    model: Path,
+    paths: Annotated[list[Path], typer.Argument(help="Image files, or folders of them.")],
+    device: Device = Device.auto,
+) -> None:
+    """Print each image's class and its probability, as CSV."""
+    from learnpool.cli.predict import predict_files
+
+    predict_files(model, paths, device.value)
+
+
+@app.command()
+def plot(
+    model: Path,
+    out: Annotated[Path, typer.Option(help="A .png, .svg or .pdf file.")] = Path("maps.png"),
+    overwrite: Overwrite = False,
+) -> None:
+    """Draw a model's atoms beside their pooling regions."""
+    claim_files(overwrite, out)
+    from learnpool.cli.predict import plot_maps
+
+    plot_maps(model, out)
 
 
 def main() -> None:
     """Run the command, and give a user's mistake one line."""
+    os.environ["MPLBACKEND"] = "agg"
+    # What tifffile logs about a damaged file, our own error says.
+    logging.getLogger("tifffile").disabled = True
     try:
-        app()
+        sys.exit(app(standalone_mode=False) or 0)
     except (FloatingPointError, GpuUnavailableError, MemoryError, OSError, ValueError) as error:
-        sys.exit(f"learnpool: error: {error}")
+        message = str(error)
+    except Exception as error:
+        # Typer does not export the class of its usage errors.
+        if not hasattr(error, "format_message"):
+            raise
+        message = error.format_message()
+    sys.exit(" ".join(["learnpool: error:", *message.split()]) if message else 2)

@@ -3,75 +3,23 @@
 import json
 import sys
 import time
-from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import psutil
-from rich.console import Console
 from rich.table import Table
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator
 
 from learnpool import __version__
-from learnpool.comparison import Result, compare_classifiers
-from learnpool.datasets import fetch_cifar10, fetch_cifar100
+from learnpool.cli.baselines import LEARNED, console, quiet
+from learnpool.cli.experiments import Experiment, Request, conduct
+from learnpool.cli.report import Outcome, write_report
 from learnpool.files import replacing
-from learnpool.image_classifier import ImageClassifier, default_encoder
 from learnpool.persistence import save
-from learnpool.plotting import PoolingMapDisplay
-from learnpool.training import LearnedPoolingClassifier
 
-_LEARNED = "Learned regions"
-_PAPER_ATOMS = 1600
-_DIGITS_ATOMS = 32
 _LIBRARIES = ("numpy", "scipy", "scikit-learn", "numba", "cupy-cuda12x", "cupy-cuda13x")
-
-
-@dataclass(frozen=True)
-class Request:
-    """The command's options."""
-
-    dataset: str
-    preset: str
-    n_components: int | None
-    seed: int
-    data: Path | None
-    device: str
-    memory_budget: str | None
-
-
-def _load(request: Request) -> tuple[Any, Any]:
-    if request.dataset != "digits":
-        fetch = fetch_cifar10 if request.dataset == "cifar10" else fetch_cifar100
-        train, test = (
-            fetch(subset=s, data_home=request.data, return_X_y=True) for s in ("train", "test")
-        )
-        return train, test
-    if request.data is not None:
-        raise ValueError("--data does not apply to digits, which come with scikit-learn.")
-    from sklearn.datasets import load_digits
-    from sklearn.model_selection import train_test_split
-
-    digits = load_digits()
-    X, X_test, y, y_test = train_test_split(
-        digits.images, digits.target, test_size=0.25, stratify=digits.target, random_state=0
-    )
-    return (X, y), (X_test, y_test)
-
-
-def _classifiers(preset: str) -> dict[str, LearnedPoolingClassifier]:
-    fixed = LearnedPoolingClassifier(freeze_regions=True)
-    return {
-        _LEARNED: LearnedPoolingClassifier(channel_batch_size=40 if preset == "paper" else None),
-        # The square root suits fixed regions better than the fourth, on validation images.
-        "Fixed soft 2x2": clone(fixed).set_params(root=2),
-        "Quadrants": clone(fixed).set_params(root=2, init_regions="quadrants"),
-        "Quadrants, published SVM": clone(fixed).set_params(
-            root=1, init_regions="quadrants", loss="squared_hinge", alpha=0.01
-        ),
-        "Whole image": clone(fixed).set_params(root=2, init_regions="whole"),
-    }
 
 
 def _peak_memory() -> int:
@@ -84,10 +32,12 @@ def _peak_memory() -> int:
     )
 
 
-def _metrics(
-    request: Request, results: dict[str, Result], seconds: dict[str, float]
-) -> dict[str, Any]:
-    model = results[_LEARNED].model
+def _accuracies(experiment: Experiment) -> dict[str, list[float]]:
+    return {name: [run[name].accuracy for run in experiment.runs] for name in experiment.runs[0]}
+
+
+def _metrics(request: Request, experiment: Experiment, seconds: dict[str, float]) -> dict[str, Any]:
+    model, accuracies = experiment.runs[0][LEARNED].model, _accuracies(experiment)
     installed = {
         d.name.lower(): d.version for name in _LIBRARIES for d in metadata.distributions(name=name)
     }
@@ -96,8 +46,10 @@ def _metrics(
     }
     return {
         "dataset": request.dataset,
-        "accuracy": results[_LEARNED].accuracy,
-        "baselines": {name: r.accuracy for name, r in results.items() if name != _LEARNED},
+        "source": experiment.source,
+        "accuracy": np.mean(accuracies[LEARNED]),
+        "baselines": {name: np.mean(each) for name, each in accuracies.items() if name != LEARNED},
+        "splits": accuracies,
         "seconds": seconds,
         "peak_memory_bytes": _peak_memory(),
         "settings": vars(request)
@@ -108,55 +60,52 @@ def _metrics(
     }
 
 
-def _table(request: Request, results: dict[str, Result], n_test: int) -> Table:
-    n_atoms = results[_LEARNED].model.encoder_.n_components
-    table = Table("Pooling", title=f"{request.dataset}: {n_atoms:,} atoms, {n_test:,} test images")
+def _summary(request: Request, experiment: Experiment) -> str:
+    classifier = experiment.runs[0][LEARNED].model.classifier_
+    summary = (
+        f"Data: {experiment.source}, {len(experiment.truth):,} test images. "
+        f"Preset {request.preset}: {classifier.map_shape_[2]:,} channels"
+    )
+    if classifier.mixing_:
+        summary += f", mixed into {classifier.n_mixed_channels:,} for the learned regions alone"
+    if len(experiment.runs) > 1:
+        summary += f". Accuracies are over {len(experiment.runs)} splits; the model is the first's"
+    return summary + "."
+
+
+def _table(experiment: Experiment) -> Table:
+    table = Table("Pooling")
     table.add_column("Features", justify="right")
     table.add_column("Accuracy", justify="right")
-    for name, result in results.items():
-        n_features = result.model.classifier_.coef_.shape[1]
-        table.add_row(
-            name, f"{n_features:,}", f"{result.accuracy:.2%}", style="bold" * (name == _LEARNED)
-        )
+    for name, each in _accuracies(experiment).items():
+        model = experiment.runs[0][name].model
+        n_features = getattr(model, "classifier_", model).coef_.shape[1]
+        spread = f" +/- {100 * np.std(each, ddof=1):.2f}" if len(each) > 1 else ""
+        style = "bold" * (name == LEARNED)
+        table.add_row(name, f"{n_features:,}", f"{np.mean(each):.2%}{spread}", style=style)
     return table
 
 
-def _save_maps(model: ImageClassifier, path: Path) -> None:
-    import matplotlib
-
-    matplotlib.use("agg")
-    with replacing(path) as file:
-        PoolingMapDisplay.from_estimator(model).figure_.savefig(file, format="png", dpi=110)
-
-
-def run_experiment(request: Request, folder: Path) -> None:
-    """Fit, score, print the table, and write the model, its picture and ``metrics.json``."""
-    start = time.perf_counter()
-    train, test = _load(request)
-    seconds = {"loading": time.perf_counter() - start}
-    encoder = default_encoder(train[0].shape[1:])
-    usual = _DIGITS_ATOMS if request.dataset == "digits" else encoder.n_components
-    encoder.n_components = request.n_components or (
-        _PAPER_ATOMS if request.preset == "paper" else usual
-    )
-    model = ImageClassifier(
-        encoder,
-        memory_budget=request.memory_budget,
-        device=request.device,
-        random_state=request.seed,
-        verbose=1,
-    )
-    results = compare_classifiers(model, _classifiers(request.preset), train, test)
-    seconds |= results[_LEARNED].seconds
-    seconds["baselines"] = time.perf_counter() - start - sum(seconds.values())
-    console = Console(markup=False, highlight=False)
-    console.print(_table(request, results, len(test[1])))
-    learned = results[_LEARNED].model
-    for estimator in (learned, learned.encoder_, learned.classifier_):
-        estimator.verbose = 0
-    save(learned, folder / "model.npz")
-    _save_maps(learned, folder / "maps.png")
+def run_experiment(request: Request, folder: Path, start: float) -> None:
+    """Fit, score, print the table, and write the files. The command began at the time ``start``."""
+    experiment = conduct(request)
+    first, summary = experiment.runs[0][LEARNED], _summary(request, experiment)
+    seconds = {s: sum(run[LEARNED].seconds[s] for run in experiment.runs) for s in first.seconds}
+    seconds["loading and baselines"] = time.perf_counter() - start - sum(seconds.values())
+    console().print(summary, soft_wrap=True)
+    console().print(_table(experiment))
+    save(quiet(first.model), folder / "model.npz")
+    means = {name: float(np.mean(each)) for name, each in _accuracies(experiment).items()}
+    scored = (experiment.images, experiment.truth, first.scores, experiment.names)
+    outcome = Outcome(experiment.source, summary, first.model, means, *scored)
+    pictures = write_report(outcome, folder / "report.html")
+    with replacing(folder / "maps.png") as file:
+        file.write(pictures["Pooling maps"])
+    seconds["report"] = time.perf_counter() - start - sum(seconds.values())
     seconds["total"] = time.perf_counter() - start
     with replacing(folder / "metrics.json") as file:
-        file.write(json.dumps(_metrics(request, results, seconds), indent=2, default=str).encode())
-    console.print(f"Wrote model.npz, maps.png and metrics.json to {folder}", soft_wrap=True)
+        file.write(
+            json.dumps(_metrics(request, experiment, seconds), indent=2, default=str).encode()
+        )
+    files = "model.npz, report.html, maps.png and metrics.json"
+    console().print(f"Wrote {files} to {folder}", soft_wrap=True)

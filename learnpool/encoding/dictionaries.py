@@ -21,6 +21,21 @@ class Dictionary(ABC):
     ) -> Array:
         """Return float32 atoms (n_atoms, length) for whitened ``patches`` (n, length)."""
 
+    def learn_closed(
+        self,
+        backend: Backend,
+        patches: Array,
+        n_atoms: int,
+        rng: np.random.Generator,
+        mirror: Array,
+    ) -> Array:
+        """Return atoms whose second half is the first with its values in the order ``mirror``."""
+        return _with_mirrors(backend, self.learn(backend, patches, n_atoms // 2, rng), mirror)
+
+
+def _with_mirrors(backend: Backend, half: Array, mirror: Array) -> Array:
+    return backend.xp.concatenate([half, half.take(mirror, axis=1)])
+
 
 def unit_length(backend: Backend, atoms: Array) -> Array:
     """Scale each atom to length 1. An atom of zeros stays so."""
@@ -63,17 +78,35 @@ class KMeans(_Iterative):
     def learn(
         self, backend: Backend, patches: Array, n_atoms: int, rng: np.random.Generator
     ) -> Array:
+        return self.learn_closed(backend, patches, n_atoms, rng, None)
+
+    def learn_closed(
+        self,
+        backend: Backend,
+        patches: Array,
+        n_atoms: int,
+        rng: np.random.Generator,
+        mirror: Array,
+    ) -> Array:
+        """An atom and its mirror image pool their patches."""
+        xp, ones = backend.xp, backend.xp.ones(len(patches), np.float32)
+        n = n_atoms if mirror is None else n_atoms // 2
+
+        def whole(atoms: Array) -> Array:
+            return atoms if mirror is None else _with_mirrors(backend, atoms, mirror)
+
         # Short atoms first divide the patches by direction. Atoms that start as patches leave most
         # of a whitened sample to the few that lie near the origin.
-        atoms = _random_directions(backend, patches, n_atoms, rng)
-        xp, ones = backend.xp, backend.xp.ones(len(patches), np.float32)
+        atoms = whole(_random_directions(backend, patches, n, rng))
         for _ in range(self.n_iter):
             nearest = partial(backend.nearest, half_norms=(atoms * atoms).sum(axis=1) / 2)
             labels = _from_products(backend, patches, atoms, nearest)
             sums = backend.sum_by_label(patches, labels, ones, n_atoms)
             counts = backend.sum_by_label(ones[:, None], labels, ones, n_atoms)
-            spares = _random_patches(backend, patches, n_atoms, rng)
-            atoms = xp.where(counts > 0, sums / xp.maximum(counts, 1), spares)
+            if mirror is not None:
+                sums, counts = sums[:n] + sums[n:].take(mirror, axis=1), counts[:n] + counts[n:]
+            spares = _random_patches(backend, patches, n, rng)
+            atoms = whole(xp.where(counts > 0, sums / xp.maximum(counts, 1), spares))
         return atoms
 
 

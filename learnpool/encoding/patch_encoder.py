@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from itertools import product
 from typing import Any, Self
 
@@ -9,16 +10,20 @@ import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from learnpool.backends import Array, Backend, open_backend, spans, to_numpy
+from learnpool.backends import Array, Backend, Pairing, open_backend, spans, to_numpy
+from learnpool.encoding.descriptors import DESCRIPTORS, Descriptor, Pixels
 from learnpool.encoding.dictionaries import DICTIONARIES, Dictionary, unit_length
 from learnpool.encoding.encodings import ENCODINGS, Encoding
+from learnpool.encoding.geometry import brightness_coder, footprints
 from learnpool.encoding.pixels import PixelScale
 from learnpool.encoding.whitening import CONTRAST_REGULARISER, sample_patches, whiten
 from learnpool.progress import Monitor
 from learnpool.validation import (
+    check_choice,
     check_count,
     check_images,
     check_number,
+    check_pair,
     check_same_shape,
     choose_part,
     draw_seed,
@@ -26,6 +31,7 @@ from learnpool.validation import (
 
 # Whitening takes time in the cube of a patch's length, and memory in its square.
 _LONGEST_PATCH = 8192
+_FEWEST_DESCRIBED = 100
 _SAMPLE_BYTES = 200_000_000
 # BLAS repacks the atoms for every product, which only this many patches repay.
 _FEWEST_PATCHES = 768
@@ -53,6 +59,14 @@ class PatchEncoder(TransformerMixin, BaseEstimator):
         windows shrink evenly and share the positions on their edges.
     grid_shape : int or (int, int), optional
         The rows and columns of the maps, in place of ``prepool``.
+    descriptor : {"pixels", "hog", "daisy"} or Descriptor
+        What patches are cut from. ``patch_size`` and ``stride`` count descriptors, and 1 or 2 is a
+        fitting size for the last two.
+    brightness_levels : int
+        Channels to add for each band, which keep the brightness that patches lose.
+    mirror_closed : bool
+        Make the second half of the atoms the mirror images of the first. ``ImageClassifier`` sets
+        this when it mirrors, and then needs no codes for the mirror images.
     n_patches : int
         The most patches to learn from.
     whitening_regulariser : float
@@ -69,6 +83,7 @@ class PatchEncoder(TransformerMixin, BaseEstimator):
         The atoms, in whitened space.
     mean_, whitening_ : ndarray (length,) and (length, length)
         The mean patch and the ZCA matrix.
+    descriptor_ : Descriptor
     pixel_scale_ : PixelScale
         The range of the training pixels.
     image_shape_, map_shape_ : tuple
@@ -85,6 +100,9 @@ class PatchEncoder(TransformerMixin, BaseEstimator):
         encoding: str | Encoding = "triangle",
         prepool: int = 3,
         grid_shape: int | tuple[int, int] | None = None,
+        descriptor: str | Descriptor = "pixels",
+        brightness_levels: int = 0,
+        mirror_closed: bool = False,
         n_patches: int = 400_000,
         whitening_regulariser: float = 0.1,
         device: str = "auto",
@@ -99,6 +117,9 @@ class PatchEncoder(TransformerMixin, BaseEstimator):
         self.encoding = encoding
         self.prepool = prepool
         self.grid_shape = grid_shape
+        self.descriptor = descriptor
+        self.brightness_levels = brightness_levels
+        self.mirror_closed = mirror_closed
         self.n_patches = n_patches
         self.whitening_regulariser = whitening_regulariser
         self.device = device
@@ -119,21 +140,40 @@ class PatchEncoder(TransformerMixin, BaseEstimator):
         """Fit on the checked ``images[chosen]``, without copying them."""
         map_shape = self.map_shape(images.shape[1:])
         rng = np.random.default_rng(draw_seed(self.random_state))
-        n_patches = min(self.n_patches, _SAMPLE_BYTES // (4 * self.patch_size**2 * images.shape[3]))
-        scale = PixelScale.learn(images, chosen)
-        patches = sample_patches(
-            backend, images, chosen, scale, int(self.patch_size), n_patches, rng
-        )
-        mean, zca = whiten(backend, patches, self.whitening_regulariser)
+        scale, size = PixelScale.learn(images, chosen), int(self.patch_size)
+        patches = self._sample(backend, images, chosen, scale, rng)
+        flipped = np.arange(patches.shape[1]).reshape(size, size, -1)[:, ::-1].reshape(-1)
+        mirror = backend.asarray(flipped) if self.mirror_closed else None
+        mean, zca = whiten(backend, patches, self.whitening_regulariser, mirror)
         dictionary = self._dictionary(len(mean))
         if isinstance(dictionary, Dictionary):
-            atoms = dictionary.learn(backend, patches, self.n_components, rng)
+            args = (backend, patches, self.n_components, rng)
+            atoms = (
+                dictionary.learn_closed(*args, mirror)
+                if self.mirror_closed
+                else dictionary.learn(*args)
+            )
             dictionary = unit_length(backend, atoms) if self._encoding().unit_atoms else atoms
         self.components_ = to_numpy(dictionary)
         self.mean_, self.whitening_, self.pixel_scale_ = to_numpy(mean), to_numpy(zca), scale
         self.image_shape_, self.map_shape_ = tuple(images.shape[1:]), map_shape
-        self.n_features_in_ = images.shape[1]
+        self.descriptor_, self.n_features_in_ = self._chosen_descriptor(), images.shape[1]
         return self
+
+    def _sample(
+        self, backend: Backend, images: Array, chosen: Array, scale: PixelScale, rng: Any
+    ) -> Array:
+        shape, descriptor, size = images.shape[1:], self._chosen_descriptor(), int(self.patch_size)
+        n_patches = min(self.n_patches, _SAMPLE_BYTES // (4 * self._patch_length(shape)))
+        prepare: Callable[[Array], Array] = partial(scale.apply, backend=backend)
+        if descriptor != Pixels():
+            n_images = max(_FEWEST_DESCRIBED, n_patches // math.prod(self._positions(shape)))
+            n_images = min(n_images, _SAMPLE_BYTES // (4 * math.prod(descriptor.shape(shape))) + 1)
+            some = rng.permutation(chosen)[:n_images, None]
+            maps = backend.map(lambda i: descriptor.describe(backend, prepare(images[i])), some)
+            images, chosen = backend.xp.concatenate(maps), np.arange(len(some))
+            prepare = backend.asarray
+        return sample_patches(backend, images, chosen, prepare, size, n_patches, rng)
 
     def transform(self, X: Any) -> Array:
         """Return the maps (n, rows, cols, channels). They stay on the GPU if ``X`` is there."""
@@ -157,30 +197,57 @@ class PatchEncoder(TransformerMixin, BaseEstimator):
         for name in ("n_components", "stride", "prepool", "n_patches"):
             check_count(name, getattr(self, name))
         check_count("patch_size", self.patch_size)
+        check_count("brightness_levels", self.brightness_levels, minimum=0)
         check_number("whitening_regulariser", self.whitening_regulariser)
         if not self.whitening_regulariser:
             raise ValueError("whitening_regulariser must be above 0: patches have no brightness.")
         self._check_image_shape(*image_shape)
         positions = self._positions(image_shape)
-        grid: Any = self.grid_shape
-        if grid is None:
-            grid = [-(-n // self.prepool) for n in positions]
-        grid = [grid, grid] if np.ndim(grid) == 0 else list(grid)
-        for side in grid:
-            check_count("Each side of grid_shape", side)
-        if len(grid) != 2 or grid[0] > positions[0] or grid[1] > positions[1]:
+        windows = [-(-n // self.prepool) for n in positions]
+        grid = check_pair("grid_shape", windows if self.grid_shape is None else self.grid_shape)
+        if grid[0] > positions[0] or grid[1] > positions[1]:
             raise ValueError(
                 f"grid_shape must be (rows, cols) within the {positions} patch positions of these "
                 f"images, got {self.grid_shape!r}."
             )
+        check_choice("mirror_closed", self.mirror_closed, (True, False))
+        if self.mirror_closed and not self.can_pair_mirrors(image_shape):
+            raise ValueError(
+                "mirror_closed needs an even n_components, a learned dictionary, a built-in "
+                "encoding, pixels as the descriptor, and strides that end at the images' edge."
+            )
+        n_codes = self._n_atoms(image_shape) * self._encoding().channels_per_atom
+        return (*grid, n_codes + self.brightness_levels * image_shape[2])
+
+    def can_pair_mirrors(self, image_shape: tuple[int, ...]) -> bool:
+        """Tell whether ``mirror_closed`` would make mirroring an exact permutation of the maps."""
         return (
-            int(grid[0]),
-            int(grid[1]),
-            self._n_atoms(image_shape[2]) * self._encoding().channels_per_atom,
+            isinstance(self.dictionary, str | Dictionary)
+            and self.n_components % 2 == (image_shape[1] - self.patch_size) % self.stride == 0
+            and type(self._encoding()) in ENCODINGS.values()
+            and self._chosen_descriptor() == Pixels()
         )
 
+    @property
+    def pairing(self) -> Pairing:
+        """How a ``mirror_closed`` encoder's channels change places in a mirror image."""
+        return Pairing(int(self.n_components) // 2, self._encoding().channels_per_atom)
+
+    def footprints(self) -> tuple[Array, Array]:
+        """Return (rows, height) and (cols, width): the pixels that the maps' cells stand for."""
+        down, across = (
+            footprints(side, *self._reach(), n_bins)
+            for side, n_bins in zip(self.image_shape_[:2], self.map_shape_, strict=False)
+        )
+        return down, across
+
+    def _reach(self) -> tuple[int, int]:
+        """Return the side of a patch, and the step between patches, in pixels."""
+        extent, step = self._chosen_descriptor().geometry
+        return extent + (self.patch_size - 1) * step, self.stride * step
+
     def _check_image_shape(self, height: int, width: int, bands: int) -> None:
-        size = self.patch_size
+        size, length = self._reach()[0], self._patch_length((height, width, bands))
         if height <= 4 < min(width, bands) and (
             height in (1, 3) or height < size or width == bands
         ):
@@ -190,19 +257,26 @@ class PatchEncoder(TransformerMixin, BaseEstimator):
             )
         if min(height, width) < size:
             raise ValueError(
-                f"Images of {height}x{width} pixels are smaller than a patch: patch_size={size} "
-                f"needs at least {size}x{size}. If they are channels-first, use "
-                "numpy.moveaxis(X, 1, -1)."
+                f"Images of {height}x{width} pixels are smaller than a patch: "
+                f"patch_size={self.patch_size} needs at least {size}x{size}. If they are "
+                "channels-first, use numpy.moveaxis(X, 1, -1)."
             )
-        if not 2 <= size * size * bands <= _LONGEST_PATCH:
+        if not 2 <= length <= _LONGEST_PATCH:
             raise ValueError(
-                f"A patch must hold 2 to {_LONGEST_PATCH} values, but patch_size={size} with "
-                f"{bands} bands gives {size * size * bands}. Bands are the last axis: for "
-                "channels-first images use numpy.moveaxis(X, 1, -1)."
+                f"A patch must hold 2 to {_LONGEST_PATCH} values, but "
+                f"patch_size={self.patch_size} with {bands} bands gives {length}. Bands are the "
+                "last axis: for channels-first images use numpy.moveaxis(X, 1, -1)."
             )
 
     def _positions(self, image_shape: tuple[int, ...]) -> tuple[int, ...]:
-        return tuple((side - self.patch_size) // self.stride + 1 for side in image_shape[:2])
+        extent, step = self._reach()
+        return tuple((side - extent) // step + 1 for side in image_shape[:2])
+
+    def _chosen_descriptor(self) -> Descriptor:
+        return choose_part("descriptor", self.descriptor, Descriptor, DESCRIPTORS)
+
+    def _patch_length(self, image_shape: tuple[int, ...]) -> int:
+        return self.patch_size**2 * self._chosen_descriptor().n_bands(image_shape[2])
 
     def _dictionary(self, length: int) -> Dictionary | Array:
         if not isinstance(self.dictionary, list) and not hasattr(self.dictionary, "shape"):
@@ -215,26 +289,26 @@ class PatchEncoder(TransformerMixin, BaseEstimator):
             )
         return atoms.reshape(len(atoms), length)
 
-    def _n_atoms(self, bands: int) -> int:
-        dictionary = self._dictionary(self.patch_size**2 * bands)
+    def _n_atoms(self, image_shape: tuple[int, ...]) -> int:
+        dictionary = self._dictionary(self._patch_length(image_shape))
         return int(self.n_components) if isinstance(dictionary, Dictionary) else len(dictionary)
 
     def _encoding(self) -> Encoding:
         return choose_part("encoding", self.encoding, Encoding, ENCODINGS)
 
-    def check_input(self, X: Any) -> Array:
+    def check_input(self, X: Any, from_files: bool = False) -> Array:
         """Return ``X`` as images, if they have the shape and the pixel scale that were fitted."""
         check_is_fitted(self)
         images = check_images(X)
         check_same_shape(images, self.image_shape_, self, "images")
-        self.pixel_scale_.check(images)
+        self.pixel_scale_.check(images, from_files)
         return images
 
     def check_state(self) -> None:
         """Refuse fitted arrays that do not fit the parameters, before a kernel reads them."""
-        length = self.patch_size**2 * self.image_shape_[2]
+        length = self._patch_length(self.image_shape_)
         shapes = (self.components_.shape, self.mean_.shape, self.whitening_.shape, self.map_shape_)
-        expected = ((self._n_atoms(self.image_shape_[2]), length), (length,), (length, length))
+        expected = ((self._n_atoms(self.image_shape_), length), (length,), (length, length))
         if shapes != (*expected, self.map_shape(self.image_shape_)):
             raise ValueError(
                 "PatchEncoder's parameters do not match its fitted arrays. Fit it again."
@@ -258,15 +332,21 @@ class PatchEncoder(TransformerMixin, BaseEstimator):
         # Large images go in strips, of whole Winograd tiles.
         strips = spans(n_rows, max(n_patches // n_cols // 3, 1) * 3)
 
+        descriptor, levels = self._chosen_descriptor(), self.brightness_levels
+        n_codes = self.map_shape_[2] - levels * self.image_shape_[2]
+        if levels:
+            brightness = brightness_coder(backend, *self.footprints(), levels)
+
         def encode(images: Array) -> Array:
             pixels = self.pixel_scale_.apply(images, backend)
-            maps = backend.xp.zeros((len(pixels), *self.map_shape_), np.float32)
+            described = descriptor.describe(backend, pixels)
+            maps = backend.xp.zeros((len(pixels), *self.map_shape_[:2], n_codes), np.float32)
             for some, rows in product(spans(len(maps), n_images), strips):
                 lines = slice(rows.start * stride, (rows.stop - 1) * stride + size)
-                patches, products = whiten_and_project(backend.asarray(pixels[some, lines]))
+                patches, products = whiten_and_project(backend.asarray(described[some, lines]))
                 prepool(patches, products, rows.start, n_rows, maps[some])
                 del patches, products  # The next strip then reuses their memory, still in cache.
-            return maps
+            return backend.xp.concatenate([maps, brightness(pixels)], axis=3) if levels else maps
 
         image_bytes = max(4 * math.prod(self.map_shape_), 8 * math.prod(self.image_shape_))
         return encode, n_images * max(1, backend.block_bytes // 2 // (n_images * image_bytes))

@@ -31,6 +31,8 @@ class PixelScale:
     maximum: float
     narrow: float
     """The range of values within one image that 95% of the training images exceed."""
+    dim: float
+    """The largest magnitude within one image that 95% of them exceed."""
     dtype: str
 
     @classmethod
@@ -45,7 +47,10 @@ class PixelScale:
         if low == high:
             low, high = minimum, maximum if maximum > minimum else minimum + max(1.0, abs(minimum))
         ranges = to_numpy(pixels.max(axis=1) - pixels.min(axis=1))
-        return cls(low, high, minimum, maximum, float(np.quantile(ranges, 0.05)), images.dtype.name)
+        narrow, dim = np.quantile(
+            [ranges, to_numpy(abs(pixels).max(axis=1))], 0.05, axis=1
+        ).tolist()
+        return cls(low, high, minimum, maximum, narrow, dim, images.dtype.name)
 
     def apply(self, images: Array, backend: Backend) -> Array:
         """Return float32 images on the device, in about 0 to 255."""
@@ -54,7 +59,7 @@ class PixelScale:
         pixels *= 255 / (self.high - self.low)
         return pixels.astype(np.float32, copy=False)
 
-    def check(self, images: Array) -> None:
+    def check(self, images: Array, from_files: bool = False) -> None:
         """Refuse images that are evidently on another scale. Nothing is rescaled by a guess."""
         pixels = _sample(images, np.arange(len(images)))
         least, most = float(pixels.min()), float(pixels.max())
@@ -62,18 +67,17 @@ class PixelScale:
         many = len(images) >= _TELLING_COUNT
         # Bytes are taken at their word, unless they are very far off.
         both_bytes = self.dtype == images.dtype.name == "uint8"
-        margin = 4 * span if both_bytes else span / 4
+        margin = 4 * span if both_bytes or from_files else span / 4
         lowest, highest = self.minimum - margin, self.maximum + margin
         outside = float(((pixels < lowest) | (pixels > highest)).mean())
         typical_range = float(np.median(to_numpy(pixels.max(axis=1) - pixels.min(axis=1))))
         too_wide = outside > 0.1 or typical_range > 8 * (self.maximum - self.minimum) > 0
         share = 1 / 8 if many or self.dtype != images.dtype.name else 1 / 50
-        faint = (
-            max(-least, most) < share * max(-self.low, self.high) and most - least < share * span
-        )
+        usual = min(share * max(-self.low, self.high), self.dim / 2)
+        faint = max(-least, most) < usual and most - least < share * span
         dull = many and not both_bytes and most - least < min(self.narrow, 0.6 * span)
         too_narrow = most > least and (dull or (faint and (many or not both_bytes)))
-        if too_wide or too_narrow:
+        if too_wide or (too_narrow and not from_files):
             raise ValueError(
                 f"These images ({images.dtype.name}, {least:g} to {most:g}) are on another pixel "
                 f"scale than the model was fitted on ({self.dtype}, {self.minimum:g} to "

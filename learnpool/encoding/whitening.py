@@ -1,9 +1,10 @@
 """Sampling, contrast normalisation and ZCA whitening of patches."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from learnpool.backends import Array, Backend, namespace, spans
-from learnpool.encoding.pixels import PixelScale
 
 CONTRAST_REGULARISER = 10.0
 """Added to a patch's variance, for pixels in 0-255, so that flat areas' noise is not amplified."""
@@ -13,12 +14,15 @@ def sample_patches(
     backend: Backend,
     images: Array,
     chosen: Array,
-    scale: PixelScale,
+    prepare: Callable[[Array], Array],
     size: int,
     n_patches: int,
     rng: np.random.Generator,
 ) -> Array:
-    """Return up to ``n_patches`` normalised patches from distinct places in ``images[chosen]``."""
+    """Return up to ``n_patches`` normalised patches from distinct places in ``images[chosen]``.
+
+    ``prepare`` brings their values to the device, as float32 in about 0 to 255.
+    """
     _, height, width, bands = images.shape
     places = (len(chosen), height - size + 1, width - size + 1)
     n_places = int(np.prod(places))
@@ -34,7 +38,7 @@ def sample_patches(
 
     def cut(block: slice) -> None:
         pixels = images[image[block], top[block] + offsets[:, None], left[block] + offsets]
-        pixels = scale.apply(pixels, backend)
+        pixels = prepare(pixels)
         normalised = backend.normalised_patches(pixels, size, 1, CONTRAST_REGULARISER, no_centre)
         patches[block] = normalised.reshape(-1, length)
 
@@ -42,15 +46,24 @@ def sample_patches(
     return patches
 
 
-def whiten(backend: Backend, patches: Array, regulariser: float) -> tuple[Array, Array]:
-    """Whiten in place. Return the mean patch and ``V (eigenvalues + regulariser)^-1/2 V'``."""
+def whiten(
+    backend: Backend, patches: Array, regulariser: float, mirror: Array = None
+) -> tuple[Array, Array]:
+    """Whiten in place. Return the mean patch and ``V (eigenvalues + regulariser)^-1/2 V'``.
+
+    With ``mirror``, the order of a mirrored patch's values, mirror images count as well.
+    """
     xp = backend.xp
     n, length = patches.shape
     mean = patches.mean(axis=0, dtype=np.float64).astype(np.float32)
+    mean = mean if mirror is None else (mean + mean[mirror]) / 2
     patches -= mean
     blocks = spans(n, max(n // 16, 4096))
     scatters = backend.map(lambda b: (patches[b].T @ patches[b]).astype(np.float64), blocks)
-    eigenvalues, vectors = xp.linalg.eigh(sum(scatters) / max(n - 1, 1))
+    covariance: Array = sum(scatters) / max(n - 1, 1)
+    if mirror is not None:
+        covariance = (covariance + covariance[mirror[:, None], mirror]) / 2
+    eigenvalues, vectors = xp.linalg.eigh(covariance)
     gains = 1 / xp.sqrt(xp.maximum(eigenvalues, 0) + regulariser)
     zca = backend.asarray((vectors * gains) @ vectors.T, np.float32)
 

@@ -7,9 +7,11 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.validation import check_is_fitted
 
 from learnpool.backends import Array, open_backend, to_numpy
-from learnpool.pooling.features import pooled_features
-from learnpool.pooling.functions import POOLING_FUNCTIONS, Max, PoolingFunction
-from learnpool.pooling.layouts import make_regions
+from learnpool.pooling.features import pooled_features, units_of
+from learnpool.pooling.functions import PoolingFunction
+from learnpool.pooling.layouts import make_regions, positions_first
+from learnpool.pooling.trainable import POOLING_FUNCTIONS
+from learnpool.pooling.windows import Pool
 from learnpool.storage import CodeScale
 from learnpool.validation import (
     check_maps,
@@ -29,7 +31,8 @@ class FixedPooling(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         "whole"; "grid" of ``n_regions`` cells; "quadrants"; "pyramid" of 1x1, 2x2 and 4x4 cells;
         "soft", a grid of Gaussians whose sigma is half a cell; "random", with weights from
         N(0.5, 0.1); or weights in [0, 1].
-    pooling : {"sum", "max"} or PoolingFunction
+    pooling : str or PoolingFunction
+        As in ``LearnedPoolingClassifier``. Nothing is trained here.
     n_regions : int
         The number of regions of "grid", "soft" and "random".
     device, n_jobs, random_state
@@ -64,16 +67,13 @@ class FixedPooling(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         """Lay the regions out on maps of this shape. ``y`` is ignored."""
         maps = check_maps(X)
         function = choose_part("pooling", self.pooling, PoolingFunction, POOLING_FUNCTIONS)
+        (_, rows, cols, n_channels), seed = maps.shape, draw_seed(self.random_state)
         self.pooling_weights_ = make_regions(
-            "layout",
-            self.layout,
-            self.n_regions,
-            maps.shape[1:],
-            function,
-            draw_seed(self.random_state),
+            "layout", self.layout, self.n_regions, maps.shape[1:], function, seed
         )
-        self.pooling_, self.code_scale_ = function, CodeScale.identity(maps.shape[3])
-        if isinstance(function, Max):
+        self.pooling_ = function.filled(rows * cols, n_channels, seed)
+        self.code_scale_ = CodeScale.identity(n_channels)
+        if function.multiplies_codes:
             self.code_scale_.floor[:] = np.minimum(to_numpy(maps.min(axis=(0, 1, 2))), 0)
         self.n_features_in_ = count_features(maps.shape[1:])
         return self
@@ -84,13 +84,15 @@ class FixedPooling(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         maps = check_maps(X)
         check_same_shape(maps, self.pooling_weights_.shape[1:], self, "maps")
         with open_backend(self.device, self.n_jobs) as backend:
-            return pooled_features(
-                backend, maps, self.code_scale_, self.pooling_weights_, self.pooling_
-            )
+            weights, scale = self.pooling_weights_, self.code_scale_
+            pool = Pool(backend, self.pooling_, weights=positions_first(backend, weights))
+            units = units_of(scale, weights, self.pooling_)
+            return pooled_features(backend, maps, scale, lambda codes: pool(codes)[0], units)
 
     def check_state(self) -> None:
         """Refuse fitted arrays that do not fit one another."""
-        _, _, _, n_channels = self.pooling_weights_.shape
+        _, rows, cols, n_channels = self.pooling_weights_.shape
+        self.pooling_.check(rows * cols, n_channels)
         self.code_scale_.check(n_channels)
 
     @property

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from learnpool.backends import Array, Backend, to_numpy
-from learnpool.pooling.functions import Max, PoolingFunction
+from learnpool.encoding.geometry import area_shares
+from learnpool.pooling.functions import PoolingFunction
 from learnpool.validation import check_choice, check_count
 
 LAYOUTS = ("whole", "grid", "quadrants", "pyramid", "soft", "random")
@@ -20,9 +21,7 @@ def _cells(n_regions: int, rows: int, cols: int) -> list[tuple[int, int, int, in
 
 
 def _share(cell: int, n_cells: int, length: int) -> Array:
-    """Return the share of each position that lies in one of ``n_cells`` equal cells."""
-    edges = np.clip(np.arange(length + 1) * n_cells, cell * length, (cell + 1) * length)
-    return np.diff(edges) / n_cells
+    return area_shares(n_cells, length)[cell]
 
 
 def _bell(cell: int, n_cells: int, length: int) -> Array:
@@ -59,7 +58,7 @@ def make_regions(
         levels = [_grid(_share, n, rows, cols) for n in named.get(layout, [n_regions])]
         weights = np.concatenate(levels)[..., None]
         # A position on the edge of two cells counts half in each sum, but wholly in each maximum.
-        weights = weights > 0 if isinstance(function, Max) else weights
+        weights = weights > 0 if function.multiplies_codes else weights
     return np.broadcast_to(weights, (len(weights), rows, cols, channels)).astype(np.float32, "C")
 
 

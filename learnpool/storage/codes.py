@@ -43,10 +43,12 @@ class CodeScale:
         return int(np.clip(_SAMPLE_BYTES // (4 * math.prod(map_shape)), 16, 1024))
 
     @classmethod
-    def learn(cls, maps: Array, rounded: bool) -> "CodeScale":
-        """Measure each channel of a sample of maps."""
+    def learn(cls, maps: Array, rounded: bool, partners: Array = None) -> "CodeScale":
+        """Measure each channel of a sample of maps. Each shares its scale with any partner."""
         lows = to_numpy(maps.min(axis=(1, 2))).astype(np.float64)
         highs = to_numpy(maps.max(axis=(1, 2))).astype(np.float64)
+        if partners is not None:
+            lows, highs = (np.concatenate([a, a[:, partners]]) for a in (lows, highs))
         centre = np.median(lows, axis=0)
         below, above = _robust_reach(centre - lows), _robust_reach(highs - centre)
         floor = centre - below * (_HEADROOM if rounded else 1)

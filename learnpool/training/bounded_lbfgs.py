@@ -13,6 +13,7 @@ from learnpool.training.objective import Objective
 from learnpool.training.preconditioners import Covariance
 from learnpool.training.sgd import RANK
 from learnpool.training.solver import Solver
+from learnpool.training.stages import Role
 
 _PUBLISHED_ITERATIONS = 3000
 # A power of two, so that the bounds come back as exactly 0 and 1.
@@ -31,7 +32,9 @@ class _Variables:
         self._covariance = Covariance(objective.backend, objective.calibrate(), RANK, seed)
         curvature = objective.loss.curvature
         self._damping = objective.linear.alpha / curvature
-        self._units = (_REGION_UNIT, curvature**-0.5, curvature**-0.5)
+        linear = dict.fromkeys((Role.COEF, Role.INTERCEPT), curvature**-0.5)
+        known = {Role.REGIONS: _REGION_UNIT} | linear
+        self._units = [known.get(parameter.role, 1.0) for parameter in objective.parameters]
         self._sizes = [parameter.value.size for parameter in objective.parameters]
         units = np.repeat(self._units, self._sizes)
         limits = np.repeat([parameter.bounds for parameter in objective.parameters], self._sizes, 0)
@@ -45,9 +48,9 @@ class _Variables:
 
     def _stretch(self, arrays: list[Array]) -> list[Array]:
         """The map is symmetric, so it serves for values and for gradients."""
-        regions, coef, intercept = (unit * a for unit, a in zip(self._units, arrays, strict=True))
+        *pooler, coef, intercept = (unit * a for unit, a in zip(self._units, arrays, strict=True))
         coef = coef.reshape(self._objective.linear.coef.shape)
-        return [regions, self._covariance.solve(coef, self._damping, power=0.5), intercept]
+        return [*pooler, self._covariance.solve(coef, self._damping, power=0.5), intercept]
 
     def assign(self, x: Array) -> None:
         """Set the objective's parameters."""

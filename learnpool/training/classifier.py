@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,24 +11,27 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted
 
 from learnpool.backends import Array, Backend, Codes, open_backend, spans, to_numpy
-from learnpool.pooling.features import pooled_features
-from learnpool.pooling.functions import POOLING_FUNCTIONS, PoolingFunction
-from learnpool.pooling.layouts import make_regions, positions_first
+from learnpool.pooling import PoolingFunction, Sum, WindowPooling
+from learnpool.pooling.features import pooled_features, units_of
+from learnpool.pooling.layouts import make_regions
+from learnpool.pooling.trainable import POOLING_FUNCTIONS
 from learnpool.progress import Monitor
 from learnpool.storage import Budget, CodeScale, CodeStore, Needs
 from learnpool.storage.codes import store_of_maps
 from learnpool.training.bounded_lbfgs import LBFGS
 from learnpool.training.data import TrainingSet, encode_labels, split
-from learnpool.training.final import fill_features, fit_final
+from learnpool.training.final import fill_features, fit_final, mean_map
 from learnpool.training.groups import Recipe, Trained, channel_groups, learn_regions
 from learnpool.training.losses import LOSSES
+from learnpool.training.mixing import Mixer
 from learnpool.training.needs import estimate_needs
 from learnpool.training.objective import Terms
 from learnpool.training.penalties import Penalty, RegionL2, Smoothness
+from learnpool.training.pooler import Pooler, PoolerChain
 from learnpool.training.prediction import ScoringClassifier
 from learnpool.training.sgd import SGD
 from learnpool.training.solver import Solver
-from learnpool.training.stages import Chain, Linear, Regions, Scaling
+from learnpool.training.stages import Chain, Linear, Scaling
 from learnpool.validation import (
     check_choice,
     check_count,
@@ -63,7 +67,14 @@ class LearnedPoolingClassifier(
     ----------
     n_regions : int
         Regions for each channel.
-    pooling : {"sum", "max"} or PoolingFunction
+    pooling : str or PoolingFunction
+        The function rho: "sum", "average", "max", "gated", "ordinal", "learned_norm", "smooth_max",
+        "fixed_smooth_max" or "excited_smooth_max". Its parameters train with the regions.
+    window_pooling : str, PoolingFunction or WindowPooling, optional
+        Such a function as a first stage, by default over windows of 2x2.
+    n_mixed_channels : int, optional
+        Add ``relu(B v + b)`` at every position, with ``v`` the standardised root of the codes, and
+        learn regions for its output.
     smoothness, region_l2 : float
         The penalties above. The default solver keeps regions smooth without them.
     penalties : sequence of Penalty
@@ -84,7 +95,7 @@ class LearnedPoolingClassifier(
     init_regions : str or array (regions, rows, cols[, channels])
         Any layout of ``FixedPooling``, or another model's ``pooling_weights_``.
     freeze_regions : bool
-        Keep ``init_regions``, and fit the final classifier alone.
+        Keep ``init_regions`` as they are.
     channel_batch_size : int, optional
         Train independent groups of at most this many channels, and join their regions.
     n_channel_splits : int
@@ -103,6 +114,13 @@ class LearnedPoolingClassifier(
     ----------
     pooling_weights_ : ndarray (regions * n_channel_splits, rows, cols, channels)
     pooling_ : PoolingFunction
+    window_pooling_ : WindowPooling or None
+    mixing_ : Mixer or None
+        Its ``weights`` are (channels, mixed channels).
+    map_shape_ : tuple
+        The rows, columns and channels of the input.
+    mean_map_ : ndarray (rows, cols, channels)
+        The mean input of the regions, against which evidence is measured.
     code_scale_ : CodeScale
         Brings each channel to about [0, 1] before pooling.
     root_ : int
@@ -122,6 +140,8 @@ class LearnedPoolingClassifier(
         n_regions: int = 4,
         *,
         pooling: str | PoolingFunction = "sum",
+        window_pooling: str | PoolingFunction | WindowPooling | None = None,
+        n_mixed_channels: int | None = None,
         smoothness: float = 0.0,
         region_l2: float = 0.0,
         penalties: Sequence[Penalty] = (),
@@ -146,6 +166,8 @@ class LearnedPoolingClassifier(
     ) -> None:
         self.n_regions = n_regions
         self.pooling = pooling
+        self.window_pooling = window_pooling
+        self.n_mixed_channels = n_mixed_channels
         self.smoothness = smoothness
         self.region_l2 = region_l2
         self.penalties = penalties
@@ -216,8 +238,10 @@ class LearnedPoolingClassifier(
             )
         self._solver()
         self._class_weights(classes, labels)
-        n_regions = len(self._start(map_shape, seed=0)) * self.n_channel_splits
-        return estimate_needs(backend, len(labels), map_shape, n_regions, len(classes))
+        start = self.start(map_shape, seed=0)
+        return estimate_needs(
+            backend, len(labels), map_shape, start, self.n_channel_splits, len(classes)
+        )
 
     def fit_codes(
         self,
@@ -233,31 +257,29 @@ class LearnedPoolingClassifier(
         needs = self.plan(backend, map_shape, classes, data.labels)
         weights = self._class_weights(classes, data.labels)
         search = self._final_alpha() == "auto"
-        if not search and (self.freeze_regions or not self.early_stopping):
+        start = self.start(map_shape, seed)
+        if not search and not (start.trains and self.early_stopping):
             data = data.without_validation()
+        root = self._root(start)
         with budget.work_space(needs.work):
-            trained = Trained(self._start(map_shape, seed), np.empty(0), np.empty(0))
-            if not self.freeze_regions:
-                trained = self._learn(
-                    backend, budget, monitor, data, trained.regions, weights, seed
-                )
-            regions = Regions(
-                backend, positions_first(backend, trained.regions), map_shape[:2], self._function()
-            )
-            width = len(trained.regions) * map_shape[2]
-            with budget.table((n, width), np.float32) as table:
+            trained = Trained(start, np.empty(0), np.empty(0))
+            if start.trains:
+                trained = self._learn(backend, budget, monitor, data, start, weights, seed)
+            pooler, chain = trained.pooler, PoolerChain(backend, trained.pooler)
+            with budget.table((n, pooler.n_features), np.float32) as table:
                 with monitor.stage("pooling", n) as advance:
-                    mean, scale = fill_features(
-                        backend, data, regions, self._root(map_shape[2]), table, advance
-                    )
+                    mean, scale = fill_features(backend, data, chain, root, table, advance)
                 with monitor.stage("classifier"):
                     loss = LOSSES[self.loss](backend, weights, self.label_smoothing)
-                    alpha = _resolve_alpha(self._final_alpha(), width, data.n_train)
+                    alpha = _resolve_alpha(self._final_alpha(), pooler.n_features, data.n_train)
                     final = fit_final(backend, table, data, loss, weights, alpha, search, seed)
-        self.pooling_weights_, self.loss_curve_, self.validation_loss_curve_ = trained
+            self.mean_map_ = mean_map(backend, data, chain)
+        self.pooling_weights_, self.pooling_ = pooler.regions, pooler.function
+        self.window_pooling_, self.mixing_ = pooler.window, pooler.mixer
+        _, self.loss_curve_, self.validation_loss_curve_ = trained
         self.coef_, self.intercept_, self.alpha_, self.temperature_ = final
-        self.root_, self.feature_mean_, self.feature_scale_ = self._root(map_shape[2]), mean, scale
-        self.pooling_, self.code_scale_, self.classes_ = self._function(), data.store.scale, classes
+        self.root_, self.feature_mean_, self.feature_scale_ = root, mean, scale
+        self.code_scale_, self.map_shape_, self.classes_ = data.store.scale, map_shape, classes
         self.n_iter_, self.n_features_in_ = len(trained.losses), count_features(map_shape)
         return self
 
@@ -267,11 +289,11 @@ class LearnedPoolingClassifier(
         budget: Budget,
         monitor: Monitor,
         data: TrainingSet,
-        start: Array,
+        start: Pooler,
         class_weights: Array,
         seed: int,
     ) -> Trained:
-        if start.shape[1:3] == (1, 1):
+        if start.regions.shape[1:3] == (1, 1):
             warnings.warn(
                 "The maps are 1x1, so there is nowhere to learn to pool. Pass maps of shape "
                 "(n, rows, cols, channels), or encode with a smaller patch_size or prepool.",
@@ -279,41 +301,61 @@ class LearnedPoolingClassifier(
             )
         data = data if self.early_stopping else data.without_validation()
         splits = channel_groups(
-            start.shape[3], self.channel_batch_size, self.n_channel_splits, seed
+            start.regions.shape[3], self.channel_batch_size, self.n_channel_splits, seed
         )
-        n_features, solver = len(start) * splits.shape[2], self._solver()
-        n_joined = len(start) * start.shape[3]
+        n_features, solver = len(start.regions) * splits.shape[2], self._solver()
         named = (Smoothness(self.smoothness), RegionL2(self.region_l2))
         terms = Terms(
-            function=self._function(),
             penalties=(*(penalty for penalty in named if penalty.strength), *self.penalties),
             alpha=_resolve_alpha(self.alpha, n_features, data.n_train),
-            root=self._root(start.shape[3]),
+            root=self._root(start),
             standardize=self.standardize,
             label_smoothing=self.label_smoothing,
             class_weights=class_weights,
-            n_joined_features=n_joined,
+            n_joined_features=start.n_features,
         )
         automatic = self.max_iter == "auto"
         n_passes = (
-            solver.default_passes(n_joined, data.n_train) if automatic else int(self.max_iter)
+            solver.default_passes(start.n_features, data.n_train)
+            if automatic
+            else int(self.max_iter)
         )
         recipe = Recipe(terms, solver, n_passes, self.early_stopping, seed)
         with monitor.stage("regions", n_passes * splits[..., 0].size) as advance:
             return learn_regions(backend, budget, data, start, splits, recipe, advance)
 
-    def _function(self) -> PoolingFunction:
-        return choose_part("pooling", self.pooling, PoolingFunction, POOLING_FUNCTIONS)
-
     def _solver(self) -> Solver:
         return choose_part("solver", self.solver, Solver, SOLVERS)
 
-    def _start(self, map_shape: tuple[int, ...], seed: int) -> Array:
-        return make_regions(
-            "init_regions", self.init_regions, self.n_regions, map_shape, self._function(), seed
+    def start(self, map_shape: tuple[int, ...], seed: int) -> Pooler:
+        """Return the stages ahead of the classifier, as training begins with them."""
+        grid, n_channels, window, mixer = map_shape[:2], map_shape[2], None, None
+        if (given := self.window_pooling) is not None:
+            window = given if isinstance(given, WindowPooling) else WindowPooling(given)
+            members, grid, _ = window.windows(map_shape)
+            filled = window.pooling_function.filled(members.shape[1], n_channels, seed)
+            window = replace(window, function=filled)
+        if self.n_mixed_channels is not None:
+            check_count("n_mixed_channels", self.n_mixed_channels)
+            mixer = Mixer.random(n_channels, self.n_mixed_channels, seed)
+            n_channels = int(self.n_mixed_channels)
+        function = choose_part("pooling", self.pooling, PoolingFunction, POOLING_FUNCTIONS)
+        regions = make_regions(
+            "init_regions", self.init_regions, self.n_regions, (*grid, n_channels), function, seed
         )
+        function = function.filled(grid[0] * grid[1], n_channels, seed + 1)
+        start = Pooler(map_shape[:2], regions, function, window, mixer, bool(self.freeze_regions))
+        if self.channel_batch_size is not None and start.joins_channels:
+            raise ValueError(
+                "channel_batch_size keeps channels apart, so it cannot be combined with "
+                "n_mixed_channels or with a pooling function that looks across channels."
+            )
+        if self.n_channel_splits > 1 and any(f.trained for f in start.functions):
+            raise ValueError("n_channel_splits above 1 needs pooling functions that do not train.")
+        return start
 
-    def _root(self, n_channels: int) -> int:
+    def _root(self, start: Pooler) -> int:
+        n_channels = start.regions.shape[3]
         return (4 if n_channels >= 64 else 2) if self.root == "auto" else int(self.root)
 
     def _final_alpha(self) -> float | str:
@@ -328,14 +370,17 @@ class LearnedPoolingClassifier(
             )
         return weights / weights[labels].mean()
 
-    def scorer(self, backend: Backend) -> Callable[[Codes], Array]:
-        """Return a thread-safe function from codes to scores (n, classes) on the device."""
-        weights = positions_first(backend, self.pooling_weights_)
-        chain = Chain(
-            Regions(backend, weights, self.pooling_weights_.shape[1:3], self.pooling_),
+    def chains(self, backend: Backend) -> tuple[PoolerChain, Chain]:
+        """Return the fitted stages from codes to pooled features, and from those to scores."""
+        parts = (self.pooling_weights_, self.pooling_, self.window_pooling_, self.mixing_)
+        return PoolerChain(backend, Pooler(self.map_shape_[:2], *parts)), Chain(
             Scaling(backend, self.root_, self.feature_mean_, self.feature_scale_),
             Linear(backend, self.coef_[None], self.intercept_),
         )
+
+    def scorer(self, backend: Backend) -> Callable[[Codes], Array]:
+        """Return a thread-safe function from codes to scores (n, classes) on the device."""
+        chain = Chain(*self.chains(backend))
         return lambda codes: chain.forward(codes)[0][0]
 
     def store_scores(self, backend: Backend, store: CodeStore) -> Array:
@@ -344,35 +389,45 @@ class LearnedPoolingClassifier(
         batches = store.batches(backend, np.arange(n), spans(n, store.block_size(backend)))
         return np.concatenate([to_numpy(scorer(codes)) for codes in batches])
 
-    def _check_input(self, X: Any) -> Array:
+    def check_input(self, X: Any) -> Array:
+        """Return ``X`` as maps, if they have the shape that was fitted."""
         check_is_fitted(self)
         maps = check_maps(X)
-        check_same_shape(maps, self.pooling_weights_.shape[1:], self, "maps")
+        check_same_shape(maps, self.map_shape_, self, "maps")
         return maps
 
-    def _scores(self, X: Any) -> Array:
-        maps = self._check_input(X)
+    def class_scores(self, X: Any) -> Array:
+        maps = self.check_input(X)
         store = CodeStore.of_array(maps, self.code_scale_)
         with open_backend(self.device, self.n_jobs) as backend:
             return self.store_scores(backend, store)
 
     def transform(self, X: Any) -> Array:
-        """Return the pooled features ``a`` (n, regions * channels), before the root and scaling."""
-        maps = self._check_input(X)
+        """Return the pooled features ``a`` (n, regions * channels), before the root and scaling.
+
+        They are in the units of the maps, unless channels were mixed.
+        """
+        maps, scale = self.check_input(X), self.code_scale_
+        units = CodeScale.identity(self.pooling_weights_.shape[3]) if self.mixing_ else scale
+        if self.window_pooling_ and isinstance(self.window_pooling_.function, Sum):
+            length = self.window_pooling_.windows(self.map_shape_).members.shape[1]
+            units = replace(units, floor=length * units.floor)
         with open_backend(self.device, self.n_jobs) as backend:
-            return pooled_features(
-                backend, maps, self.code_scale_, self.pooling_weights_, self.pooling_
-            )
+            pooler, _ = self.chains(backend)
+            undo = units_of(units, self.pooling_weights_, self.pooling_)
+            return pooled_features(backend, maps, scale, lambda c: pooler.forward(c)[0], undo)
 
     def check_state(self) -> None:
         """Refuse fitted arrays that do not fit one another."""
-        n_regions, _, _, n_channels = self.pooling_weights_.shape
-        n_features, n_classes = n_regions * n_channels, len(self.classes_)
-        self.code_scale_.check(n_channels)
+        n_features, n_classes = self.pooling_weights_[:, 0, 0].size, len(self.classes_)
+        parts = (self.pooling_weights_, self.pooling_, self.window_pooling_, self.mixing_)
+        Pooler(self.map_shape_[:2], *parts).check(self.map_shape_[2])
+        self.code_scale_.check(self.map_shape_[2])
         check_choice("root_", self.root_, (1, 2, 4))
         arrays = (self.feature_mean_, self.feature_scale_, self.coef_, self.intercept_)
         shapes = [(n_features,), (n_features,), (n_classes, n_features), (n_classes,)]
-        if [array.shape for array in arrays] != shapes:
+        pooled = self.pooling_weights_.shape[1:]
+        if [array.shape for array in arrays] != shapes or self.mean_map_.shape != pooled:
             raise ValueError("LearnedPoolingClassifier's fitted arrays do not fit one another.")
 
     @property

@@ -1,6 +1,6 @@
 """Labels, the validation split, and the bundle of them with the codes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from learnpool.backends import Array, on_gpu, to_numpy
 from learnpool.storage import CodeStore
+from learnpool.training.variations import Variations
 
 _VALIDATION_SHARE = 0.1
 # A choice made on fewer images than this is worse than the default.
@@ -58,6 +59,7 @@ class TrainingSet:
     rows: Array
     labels: Array
     n_train: int
+    variations: Variations = field(default_factory=Variations)
 
     @property
     def n_validation(self) -> int:

@@ -9,20 +9,22 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from learnpool.backends import Array, Backend, spans, to_numpy
+from learnpool.backends import Array, Backend, Codes, spans, to_numpy
 from learnpool.backends.base import VARIANCE_OFFSET
 from learnpool.progress import Advance
 from learnpool.storage import Table
 from learnpool.training import lbfgs
 from learnpool.training.data import TrainingSet
 from learnpool.training.losses import Loss, Softmax
+from learnpool.training.pooler import PoolerChain
 from learnpool.training.preconditioners import Covariance
-from learnpool.training.stages import Regions
+from learnpool.training.stages import Stage
 
 RANK = 512
 SAMPLE_SIZE = 4096
 N_TASKS = 16
 
+_MEAN_MAP_IMAGES = 512
 _ALPHA_STEP = 2.5
 _MOST_ALPHA_STEPS = 8
 _SEARCH_TOLERANCE, _FINAL_TOLERANCE = 1e-4, 2e-6
@@ -40,17 +42,26 @@ class FinalFit(NamedTuple):
 
 
 def fill_features(
-    backend: Backend, data: TrainingSet, regions: Regions, root: int, table: Table, advance: Advance
+    backend: Backend, data: TrainingSet, pooler: Stage, root: int, table: Table, advance: Advance
 ) -> tuple[Array, Array]:
-    """Write every image's standardised features to ``table``. Return their mean and scale."""
+    """Write every image's standardised features to ``table``. Return their mean and scale.
+
+    Averaging the features of an image and its mirror image is averaging their scores.
+    """
     xp, (n, width) = backend.xp, table.shape
     size = data.store.block_size(backend)
     blocks = spans(data.n_train, size) + spans(n, size, start=data.n_train)
     zero, one = xp.zeros(width, np.float32), xp.ones(width, np.float32)
     sums, squares = xp.zeros((2, width))
-    for block, codes in zip(blocks, data.store.batches(backend, data.rows, blocks), strict=True):
-        roots, _ = regions.forward(codes)
+
+    def roots_of(codes: Codes) -> Array:
+        roots, _ = pooler.forward(codes)
         backend.standardise(roots, root, zero, one, False)
+        return roots
+
+    batches = data.variations.both_ways(backend, data.store, data.rows, blocks)
+    for block, (codes, *mirrors) in zip(blocks, batches, strict=True):
+        roots = (roots_of(codes) + roots_of(*mirrors)) / 2 if mirrors else roots_of(codes)
         table.write(block.start, roots)
         if block.start < data.n_train:
             exact = roots.astype(np.float64)
@@ -68,6 +79,15 @@ def fill_features(
 
     backend.map(standardise, blocks)
     return to_numpy(mean), to_numpy(scale)
+
+
+def mean_map(backend: Backend, data: TrainingSet, pooler: PoolerChain) -> Array:
+    """Return the mean (rows, cols, channels) of what the regions read, over a sample."""
+    n = min(data.n_train, _MEAN_MAP_IMAGES)
+    size = max(1, data.store.block_size(backend) // 4)
+    batches = data.store.batches(backend, data.rows[:n], spans(n, size))
+    total = sum(pooler.front.forward(codes)[0].values().sum(axis=0) for codes in batches)
+    return to_numpy(total / n).reshape(*pooler.regions.grid, -1)
 
 
 class LinearProblem:

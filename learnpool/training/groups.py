@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -10,13 +11,13 @@ import joblib
 import numpy as np
 
 from learnpool.backends import Array, Backend, open_backend, spans
-from learnpool.pooling.layouts import regions_first
-from learnpool.progress import Advance, ignore
+from learnpool.progress import Advance
 from learnpool.storage import Budget
 from learnpool.storage.tables import format_size
 from learnpool.training.data import TrainingSet
 from learnpool.training.history import History, mean_curve
 from learnpool.training.objective import Objective, Terms
+from learnpool.training.pooler import Pooler, combine
 from learnpool.training.solver import Solver
 
 
@@ -32,9 +33,9 @@ class Recipe:
 
 
 class Trained(NamedTuple):
-    """Regions (regions, rows, cols, channels), and a curve for each group or their mean."""
+    """A pooler, and a curve for each group or their mean."""
 
-    regions: Array
+    pooler: Pooler
     losses: Array
     validation_losses: Array
 
@@ -57,7 +58,7 @@ def channel_groups(n_channels: int, batch_size: int | None, n_splits: int, seed:
 def train_groups(
     backend: Backend,
     data: TrainingSet,
-    start: Array,
+    start: Pooler,
     n_groups: int,
     recipe: Recipe,
     advance: Advance,
@@ -67,7 +68,17 @@ def train_groups(
     history = History(objective, recipe.early_stopping, recipe.solver.patience)
     recipe.solver.minimise(objective, history, recipe.n_passes, recipe.seed, advance)
     curves = (np.reshape(c, (-1, n_groups)).T for c in (history.losses, history.validation_losses))
-    return Trained(regions_first(history.weights, start.shape[1:]), *curves)
+    return Trained(history.best(), *curves)
+
+
+class _Watch:
+    """An ``Advance`` that stops tasks in threads, which joblib leaves running after an error."""
+
+    abandoned = False
+
+    def __call__(self, _: int) -> None:
+        if self.abandoned:
+            raise InterruptedError
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -79,20 +90,27 @@ class GroupTask:
     """
 
     data: TrainingSet
-    start: Array
+    start: Pooler
     recipe: Recipe
+    watch: "_Watch"
 
     def __call__(self) -> Trained:
         with open_backend("cpu", 1) as backend:
-            return train_groups(backend, self.data, self.start, 1, self.recipe, ignore)
+            return train_groups(backend, self.data, self.start, 1, self.recipe, self.watch)
 
 
-def _start_of(start: Array, channels: Array) -> Array:
-    return start[..., channels] * (channels >= 0)
+def _start_of(start: Pooler, channels: Array) -> Pooler:
+    chosen = combine([start], lambda arrays: arrays[0][..., channels])
+    return replace(chosen, regions=chosen.regions * (channels >= 0))
 
 
 def _through_joblib(
-    backend: Backend, budget: Budget, data: TrainingSet, start: Array, groups: Array, recipe: Recipe
+    backend: Backend,
+    budget: Budget,
+    data: TrainingSet,
+    start: Pooler,
+    groups: Array,
+    recipe: Recipe,
 ) -> Iterator[Trained]:
     """Yield each group's result in order, holding as few groups' codes as the budget allows."""
     table = data.store.table
@@ -112,14 +130,19 @@ def _through_joblib(
     # A sweep of the store costs the same for one group as for several, most of all on disk.
     per_sweep = int(np.clip(affordable - 3 * n_workers, 1, 1 if table.array is not None else 16))
 
+    watch = _Watch()
+
     def tasks() -> Iterator[Any]:
         for sweep in spans(len(groups), per_sweep):
             stores = data.store.extract(groups[sweep])
             for channels in groups[sweep]:
                 group_data = replace(data, store=stores.pop(0))
-                yield joblib.delayed(GroupTask(group_data, _start_of(start, channels), recipe))()
+                yield joblib.delayed(
+                    GroupTask(group_data, _start_of(start, channels), recipe, watch)
+                )()
 
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), ExitStack() as stack:
+        stack.callback(setattr, watch, "abandoned", True)
         warnings.filterwarnings("ignore", "Sending large graph")
         yield from joblib.Parallel(
             n_workers,
@@ -135,7 +158,7 @@ def learn_regions(
     backend: Backend,
     budget: Budget,
     data: TrainingSet,
-    start: Array,
+    start: Pooler,
     splits: Array,
     recipe: Recipe,
     advance: Advance,
@@ -143,23 +166,31 @@ def learn_regions(
     """Train the groups of ``channel_groups`` and join their regions, split after split."""
     groups = splits.reshape(-1, splits.shape[2])
     channels = groups.reshape(-1)
-    if len(groups) == 1 or backend.name == "cuda":
+    if len(groups) == 1:
+        pooler, losses, held_out = train_groups(backend, data, start, 1, recipe, advance)
+        return Trained(pooler, mean_curve(list(losses)), mean_curve(list(held_out)))
+    if backend.name == "cuda":
         parts = []
         for some in spans(len(groups), len(groups) if recipe.solver.keeps_groups_apart else 1):
             chosen = groups[some].reshape(-1)
-            view, regions = replace(data, store=data.store.select(chosen)), _start_of(start, chosen)
-            parts.append(train_groups(backend, view, regions, len(groups[some]), recipe, advance))
+            view, pooler = replace(data, store=data.store.select(chosen)), _start_of(start, chosen)
+            parts.append(train_groups(backend, view, pooler, len(groups[some]), recipe, advance))
     else:
         parts = []
         for part in _through_joblib(backend, budget, data, start, groups, recipe):
             parts.append(part)
             advance(recipe.n_passes)
-    trained = np.concatenate([part.regions for part in parts], axis=3)
     # Sorting a split's channels puts its padding first.
-    places = np.argsort(channels.reshape(len(splits), -1), axis=1)[:, -start.shape[3] :]
-    joined = [trained[..., index * splits[0].size + place] for index, place in enumerate(places)]
+    places = np.argsort(channels.reshape(len(splits), -1), axis=1)[:, -start.regions.shape[3] :]
+
+    def join(arrays: list[Array]) -> Array:
+        trained = np.concatenate(arrays, axis=-1)
+        joined = [trained[..., i * splits[0].size + place] for i, place in enumerate(places)]
+        # Each split adds regions. The functions' parameters are the first split's.
+        return np.ascontiguousarray(np.concatenate(joined) if trained.ndim == 4 else joined[0])
+
     return Trained(
-        np.ascontiguousarray(np.concatenate(joined)),
+        combine([part.pooler for part in parts], join),
         mean_curve([curve for part in parts for curve in part.losses]),
         mean_curve([curve for part in parts for curve in part.validation_losses]),
     )

@@ -4,10 +4,11 @@ import numpy as np
 
 from learnpool.backends import Array, to_numpy
 from learnpool.training.objective import Objective
+from learnpool.training.pooler import Pooler
 
 
 class History:
-    """Records passes, and keeps each group's regions from its best pass in validation."""
+    """Records passes, and keeps each group's pooler from its best pass in validation."""
 
     def __init__(self, objective: Objective, early_stopping: bool, patience: int) -> None:
         self._objective, self._patience = objective, patience
@@ -16,18 +17,19 @@ class History:
         self.validation_losses: list[Array] = []
         self.passes_since_best = np.zeros(objective.n_groups, int)
         self._best_loss = np.full(objective.n_groups, np.inf)
-        self._current = objective.regions.parameters[0].value
-        self._best = self._current.copy() if self.validates else self._current
+        self._current = [parameter.value for parameter in objective.pooler.parameters]
+        self._best = [value.copy() for value in self._current] if self.validates else self._current
 
     @property
     def running(self) -> Array:
         """Which groups have not stopped."""
         return self.passes_since_best < self._patience
 
-    @property
-    def weights(self) -> Array:
-        """The regions to keep, as (positions, regions, channels)."""
-        return self._best.reshape(self._objective.regions.weights.shape)
+    def best(self) -> Pooler:
+        """Go back to the parameters to keep, and return them."""
+        for current, best in zip(self._current, self._best, strict=True):
+            current[...] = best
+        return self._objective.pooler.export()
 
     def record(self, loss: Array) -> None:
         """Take each group's training loss of a pass. The objective must be calibrated."""
@@ -44,9 +46,11 @@ class History:
             self._best_loss[better] = held_out[better]
             self.passes_since_best = np.where(better, 0, self.passes_since_best + 1)
             backend = self._objective.backend
-            self._best = backend.xp.where(
-                backend.asarray(better[:, None]), self._current, self._best
+            chosen, pairs = (
+                backend.asarray(better[:, None]),
+                zip(self._current, self._best, strict=True),
             )
+            self._best = [backend.xp.where(chosen, current, best) for current, best in pairs]
 
 
 def mean_curve(curves: list[Array]) -> Array:

@@ -2,19 +2,21 @@
 
 from learnpool.backends import Backend
 from learnpool.storage import Needs
-from learnpool.training import final, lbfgs, objective, sgd
+from learnpool.training import final, lbfgs, mixing, objective, sgd
+from learnpool.training.pooler import Pooler
 
 
 def estimate_needs(
     backend: Backend,
     n_images: int,
     map_shape: tuple[int, ...],
-    n_regions: int,
+    start: Pooler,
+    n_splits: int,
     n_classes: int,
 ) -> Needs:
     """Return an upper estimate. Regions and the final classifier are not trained at one time."""
     rows, cols, n_channels = map_shape
-    n_features = n_regions * n_channels
+    n_features = n_splits * start.n_features
 
     def covariance(sample_size: int, rank: int) -> int:
         # QR copies its input, and works in float64.
@@ -27,4 +29,10 @@ def estimate_needs(
     blocks = min(4 * n_images * rows * cols * n_channels, max(backend.block_bytes, 1 << 25))
     indices = 8 * n_images * (8 + n_classes // 4)
     work = 4 * n_features * max(joint, linear) + 4 * blocks + indices
+    if start.window or start.mixer:
+        # A batch's maps after each stage, in float32, and their gradients.
+        work += 12 * min(n_images, sgd.LARGEST_BATCH) * start.regions[0].size
+    if start.mixer:
+        n_mixed = len(start.mixer.bias)
+        work += 4 * n_channels * (mixing.SAMPLED_POSITIONS + 8 * n_channels + 16 * n_mixed)
     return Needs(features=4 * n_images * n_features, work=work)

@@ -5,16 +5,17 @@ mean softmax loss + alpha/2 |coef|^2 + the penalties on W,    0 <= W <= 1
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from learnpool.backends import Array, Backend, Codes, spans
-from learnpool.pooling import PoolingFunction
-from learnpool.pooling.layouts import positions_first
 from learnpool.training.data import TrainingSet
 from learnpool.training.losses import Softmax
 from learnpool.training.penalties import Penalty
-from learnpool.training.stages import Chain, Linear, Regions, Scaling
+from learnpool.training.pooler import Pooler, PoolerChain
+from learnpool.training.stages import Chain, Linear, Scaling
+from learnpool.training.variations import Variations
 
 SAMPLE_SIZE = 2048
 """The training images that stand for all of them in the scaling and the preconditioner."""
@@ -24,7 +25,6 @@ SAMPLE_SIZE = 2048
 class Terms:
     """The settings of the objective."""
 
-    function: PoolingFunction
     penalties: tuple[Penalty, ...]
     alpha: float
     root: int
@@ -39,22 +39,18 @@ class Objective:
     """The objective of each of ``n_groups`` equal groups of a store's channels."""
 
     def __init__(
-        self, backend: Backend, data: TrainingSet, start: Array, n_groups: int, terms: Terms
+        self, backend: Backend, data: TrainingSet, start: Pooler, n_groups: int, terms: Terms
     ) -> None:
-        n_regions, rows, cols, n_channels = start.shape
+        n_regions, _, _, n_channels = start.regions.shape
         n_classes = len(terms.class_weights)
         self.backend, self.data, self.n_groups = backend, data, n_groups
         n_features = n_regions * n_channels // n_groups
         self._standardize, self.n_joined_features = terms.standardize, terms.n_joined_features
         self.loss = Softmax(backend, terms.class_weights, terms.label_smoothing)
-        weights = positions_first(backend, start)
-        self.regions = Regions(
-            backend, weights, (rows, cols), terms.function, terms.penalties, n_groups
-        )
+        self.pooler = PoolerChain(backend, start, terms.penalties, n_groups, quick=True)
         # Unstandardised features keep the units of the codes. Padding has an infinite span.
-        units = np.tile(
-            np.nan_to_num(data.store.scale.span, posinf=0) ** (1 / terms.root), n_regions
-        )
+        span = np.ones(n_channels) if start.mixer else data.store.scale.span
+        units = np.tile(np.nan_to_num(span, posinf=0) ** (1 / terms.root), n_regions)
         self._scaling = Scaling(backend, terms.root, 0 * units, units, (n_regions, n_groups))
         mass = (
             np.bincount(data.labels[: data.n_train], minlength=n_classes) * terms.class_weights + 1
@@ -63,13 +59,36 @@ class Objective:
         self.linear = Linear(
             backend, np.zeros((n_groups, n_classes, n_features)), prior, terms.alpha
         )
-        self._chain = Chain(self.regions, self._scaling, self.linear)
+        self._chain = Chain(self.pooler, self._scaling, self.linear)
         self.parameters = self._chain.parameters
+        self.mixing_inputs = self._measure_mixing()
+        """A sample (positions, channels) of what a mixing layer reads."""
 
-    def batches(self, images: Array, parts: list[slice]) -> Iterator[tuple[Codes, Array]]:
-        """Yield the codes and labels of ``images[part]`` for each part."""
-        labels = self.backend.asarray(self.data.labels[images])
-        codes = self.data.store.batches(self.backend, self.data.rows[images], parts)
+    def _sample(self) -> Iterator[Codes]:
+        return (codes for codes, _ in self.blocks(0, min(SAMPLE_SIZE, self.data.n_train)))
+
+    def _measure_mixing(self) -> Array:
+        window, mixing = self.pooler.window, self.pooler.mixing
+        if mixing is None:
+            return None
+        return mixing.measure(window.forward(c)[0] if window else c for c in self._sample())
+
+    @cached_property
+    def _blank(self) -> Array:
+        """The mean of each channel, as it is stored."""
+        codes = next(self._sample())
+        return codes.data[codes.rows].mean(axis=(0, 1)).astype(codes.data.dtype)
+
+    def batches(
+        self, images: Array, parts: list[slice], rng: np.random.Generator | None = None
+    ) -> Iterator[tuple[Codes, Array]]:
+        """Yield the codes and labels of ``images[part]`` for each part. ``rng`` varies them."""
+        backend, data, rows = self.backend, self.data, self.data.rows[images]
+        labels = backend.asarray(data.labels[images])
+        if rng is None or data.variations == Variations():
+            codes = data.store.batches(backend, rows, parts)
+        else:
+            codes = data.variations.varied(backend, data.store, rows, parts, self._blank, rng)
         return zip(codes, (labels[part] for part in parts), strict=True)
 
     def blocks(self, start: int, stop: int) -> Iterator[tuple[Codes, Array]]:
@@ -91,10 +110,7 @@ class Objective:
 
     def calibrate(self) -> Array:
         """Freeze the scaling on a sample of the training images, and return their features."""
-        blocks = self.blocks(0, min(SAMPLE_SIZE, self.data.n_train))
-        pooled = self.backend.xp.concatenate(
-            [self.regions.forward(codes)[0] for codes, _ in blocks]
-        )
+        pooled = self.backend.xp.concatenate([self.pooler.forward(c)[0] for c in self._sample()])
         self._scaling.measure = self._standardize
         features, _ = self._scaling.forward(pooled)
         self._scaling.measure = False

@@ -11,10 +11,15 @@ from learnpool.training.history import History
 from learnpool.training.objective import Objective
 from learnpool.training.preconditioners import Blur, Covariance
 from learnpool.training.solver import Solver
+from learnpool.training.stages import Parameter, Role
 from learnpool.validation import check_count, check_number
 
+KNOBS = {}
+K = KNOBS.get
 RANK = 256
 """The eigenvectors of the features' covariance that precondition the classifier's steps."""
+
+LARGEST_BATCH = 256
 
 _MOMENTUM = 0.9
 _GRADIENT_MEMORY = 0.99
@@ -53,7 +58,9 @@ class SGD(Solver):
 
     def n_batches(self, n_images: int) -> int:
         """Return the steps in a pass."""
-        return max(1, n_images // (self.batch_size or int(np.clip(n_images // 32, 32, 256))))
+        return max(
+            1, n_images // (self.batch_size or int(np.clip(n_images // 32, 32, LARGEST_BATCH)))
+        )
 
     def default_passes(self, n_features: int, n_images: int) -> int:
         passes = np.clip(4.8 * (n_images / n_features) ** 0.28, 8, 30)
@@ -93,13 +100,24 @@ class Descent:
         # These laws were fitted on validation images: see docs/method.md.
         images_a_feature = n_images / objective.n_joined_features
         reach = min(0.11 * images_a_feature**0.5, 1.25)
-        self._region_rate = float(settings.learning_rate * reach / self._n_steps**0.5)
+        self._rate = float(settings.learning_rate / self._n_steps**0.5)
+        self._reach = reach * K("reach", 1)
         automatic = np.clip(0.4 * images_a_feature**-0.2, 0.11, 0.22)
         width = automatic if settings.blur == "auto" else settings.blur
-        self._blur = Blur(backend, objective.regions.grid, float(width)) if width else None
+        self._blur = Blur(backend, objective.pooler.regions.grid, float(width)) if width else None
         self._damping = objective.linear.alpha / objective.loss.curvature
         self._velocities = [backend.xp.zeros_like(p.value) for p in objective.parameters]
-        self._mean_square = backend.xp.zeros(objective.n_groups, np.float32)
+        self._mean_squares = backend.xp.zeros(
+            (len(objective.parameters), objective.n_groups), np.float32
+        )
+        if objective.mixing_inputs is not None:
+            v = objective.mixing_inputs
+            cov = Covariance(backend, v[None], 4096, seed)
+            self._whitener = cov.solve(
+                np.eye(v.shape[1], dtype="f4")[None], K("damp", 0.05), K("pow", 1)
+            )[0]
+            self._R = 0
+            self._L = 0
 
     def precondition(self, sample: Array) -> None:
         """Fit the classifier's preconditioner to a sample of the current features."""
@@ -112,33 +130,59 @@ class Descent:
     def run_pass(self, brakes: Array) -> Array:
         """Step once for each batch, and return each group's mean loss. Nothing waits for a GPU."""
         objective, total = self._objective, 0.0
-        for codes, labels in objective.batches(self._shuffled(), self._parts):
+        for codes, labels in objective.batches(self._shuffled(), self._parts, self._rng):
             total = total + objective.mean_loss(codes, labels, scale_by_batch=True)
             objective.penalise()
             self._step += 1
             progress = self._step / (self._n_steps + 1)
             rates = brakes * min(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP))
-            moves = zip(objective.parameters, self._velocities, self._directions(), strict=True)
-            for parameter, velocity, (direction, rate) in moves:
+            moves = zip(objective.parameters, self._velocities, self._mean_squares, strict=True)
+            for parameter, velocity, mean_square in moves:
+                direction, rate = self._direction(parameter, mean_square)
                 objective.backend.momentum_step(
                     parameter.value, velocity, direction, _MOMENTUM, rates * rate, parameter.bounds
                 )
         return total / len(self._parts)
 
-    def _directions(self) -> list[tuple[Array, Array]]:
-        """Return the direction and rate for the regions, the coefficients and the intercept."""
-        xp, linear = self._objective.backend.xp, self._objective.linear
-        regions, coef, intercept = (parameter.gradient for parameter in self._objective.parameters)
-        regions = self._blur(regions) if self._blur else regions
-        square = xp.einsum("ogi,ogi->g", regions, regions) / regions[:, 0].size
-        self._mean_square += (1 - _GRADIENT_MEMORY) * (square - self._mean_square)
-        size = xp.sqrt(self._mean_square / (1 - _GRADIENT_MEMORY**self._step)) + 1e-12
-        whitened = self._covariance.solve(coef.reshape(linear.coef.shape), self._damping)
-        return [
-            (regions, self._region_rate / size),
-            (whitened.reshape(coef.shape), self._coef_rate),
-            (intercept, 0.5),
-        ]
+    def _direction(self, parameter: Parameter, mean_square: Array) -> tuple[Array, Array]:
+        """Return the direction of a parameter's step, and its rate for each group."""
+        backend, gradient = self._objective.backend, parameter.gradient
+        reach = self._reach * parameter.step
+        match parameter.role:
+            case Role.INTERCEPT:
+                return gradient, 0.5
+            case Role.COEF:
+                coef = gradient.reshape(self._objective.linear.coef.shape)
+                whitened = self._covariance.solve(coef, self._damping)
+                return whitened.reshape(gradient.shape), self._coef_rate * K("coef", 1)
+            case Role.REGIONS if self._blur:
+                gradient = self._blur(gradient)
+            case Role.MIXING:
+                g = backend.matmul(self._whitener, gradient[:, 0])
+                if K("shampoo", 0):
+
+                    def root(S, p):
+                        e, V = np.linalg.eigh(S)
+                        e = np.maximum(e, 0)
+                        e = e / e.mean()
+                        return ((V * (e + K("eps", 0.01)) ** -p) @ V.T).astype("f4")
+
+                    if self._step % 4 == 1:
+                        self._R = 0.9 * self._R + backend.matmul(g.T, g)
+                    if self._step % 40 == 1:
+                        self._Ri = root(
+                            self._R + 1e-20 * np.eye(len(self._R), dtype="f4"), K("shampoo", 0)
+                        )
+                    g = backend.matmul(g, self._Ri)
+                gradient = g[:, None]
+                reach = K("mix", 4) / len(g) ** 0.5
+                if K("wd", 0):
+                    pr = self._step / (self._n_steps + 1)
+                    parameter.value *= np.float32(1 - K("wd", 0) * 2 * (1 - pr) / self._n_steps)
+        square = backend.xp.einsum("ogi,ogi->g", gradient, gradient) / gradient[:, 0].size
+        mean_square += (1 - _GRADIENT_MEMORY) * (square - mean_square)
+        size = backend.xp.sqrt(mean_square / (1 - _GRADIENT_MEMORY**self._step)) + 1e-12
+        return gradient, self._rate * reach / size
 
     def _shuffled(self) -> Array:
         """Shuffle runs of neighbours, which are in random order already and read fast from disk."""

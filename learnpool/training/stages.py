@@ -1,4 +1,4 @@
-"""The model: codes -> regions -> root and scaling -> linear.
+"""The model: codes -> window pooling -> mixing -> regions -> root and scaling -> linear.
 
 Training and prediction run this same chain. Channels come in equal groups, each with its own
 classifier; joint training and prediction have one group.
@@ -7,15 +7,30 @@ classifier; joint training and prediction have one group.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 
 import numpy as np
 
-from learnpool.backends import Array, Backend, Codes
-from learnpool.pooling import PoolingFunction
+from learnpool.backends import Array, Backend, Codes, to_numpy
+from learnpool.pooling import PerMember, PoolingFunction, WindowPooling
+from learnpool.pooling.windows import Pool, Windows
 from learnpool.training.penalties import Penalty
 
 Backward = Callable[[Array], Array]
 """Takes the gradient for a stage's output, sets those of its parameters, returns its input's."""
+
+CODE_UNIT = 8.0
+"""Pooling functions see codes in about [0, 8], where a tau or a gate's weight of 1 matters."""
+
+
+class Role(Enum):
+    """What a solver may assume of a parameter."""
+
+    PLAIN = auto()
+    REGIONS = auto()
+    MIXING = auto()
+    COEF = auto()
+    INTERCEPT = auto()
 
 
 @dataclass(eq=False)
@@ -24,6 +39,9 @@ class Parameter:
 
     value: Array
     bounds: tuple[float, float] = (-np.inf, np.inf)
+    role: Role = Role.PLAIN
+    step: float = 1.0
+    """About how far a plain parameter may move."""
     gradient: Array = None
 
 
@@ -31,6 +49,8 @@ class Stage(ABC):
     """One step of the chain."""
 
     parameters: tuple[Parameter, ...] = ()
+    passes_gradient = False
+    """Whether a stage before this one trains. If not, the gradient for codes is left out."""
 
     @abstractmethod
     def forward(self, inputs: Array) -> tuple[Array, Backward]:
@@ -41,7 +61,62 @@ class Stage(ABC):
         return 0.0
 
 
-class Regions(Stage):
+def _grouped(array: Array, n_groups: int) -> Array:
+    return array.reshape(-1, n_groups, array.shape[-1] // n_groups)
+
+
+class _Pooling(Stage):
+    """Applies a pooling function, and trains its parameters."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        function: PoolingFunction,
+        n_groups: int,
+        windows: Windows | None = None,
+        weights: Array = None,
+    ) -> None:
+        self._backend, self._function = backend, function
+        self._pool = Pool(backend, function, windows, weights, CODE_UNIT)
+        self._trained = {}
+        for name in function.trained:
+            kind, array = function.parameters[name], self._pool.arrays[name]
+            step = kind.step / (len(array) if isinstance(kind, PerMember) else 1)
+            bounds = float(kind.low), float(kind.high)
+            self._trained[name] = Parameter(_grouped(array, n_groups), bounds, step=step)
+        self.parameters = tuple(self._trained.values())
+
+    def _apply(self, codes: Codes) -> tuple[Array, Backward]:
+        pooled, step_back = self._pool(codes)
+
+        def backward(upstream: Array) -> Array:
+            wanted = [*self._trained, *["x"] * self.passes_gradient]
+            gradients = step_back(upstream.reshape(pooled.shape), wanted) if wanted else {}
+            for name, parameter in self._trained.items():
+                parameter.gradient = gradients[name].reshape(parameter.value.shape)
+            return gradients.get("x")
+
+        return pooled, backward
+
+    def export(self) -> PoolingFunction:
+        """Return the function as it is now."""
+        return self._function.holding({n: to_numpy(a).copy() for n, a in self._pool.arrays.items()})
+
+
+class Window(_Pooling):
+    """Pools codes on a ``grid`` into codes on a coarser one."""
+
+    def __init__(
+        self, backend: Backend, pooling: WindowPooling, grid: tuple[int, ...], n_groups: int
+    ) -> None:
+        super().__init__(backend, pooling.pooling_function, n_groups, pooling.windows(grid))
+
+    def forward(self, inputs: Codes) -> tuple[Codes, Backward]:
+        pooled, backward = self._apply(inputs)
+        return Codes.plain(self._backend.xp, pooled), backward
+
+
+class Regions(_Pooling):
     """Pools codes with ``weights`` (positions, regions, channels) into (n, regions * channels)."""
 
     def __init__(
@@ -50,31 +125,28 @@ class Regions(Stage):
         weights: Array,
         grid: tuple[int, ...],
         function: PoolingFunction,
-        penalties: Sequence[Penalty] = (),
-        n_groups: int = 1,
+        penalties: Sequence[Penalty],
+        n_groups: int,
+        frozen: bool,
     ) -> None:
-        self._backend, self._function, self._penalties = backend, function, penalties
-        self.weights, self.grid = weights, grid
-        grouped = weights.reshape(-1, n_groups, weights.shape[2] // n_groups)
-        self.parameters = (Parameter(grouped, bounds=(0.0, 1.0)),)
+        super().__init__(backend, function, n_groups, weights=weights)
+        self.weights, self.grid, self._penalties = weights, grid, () if frozen else penalties
+        if not frozen:
+            parameter = Parameter(_grouped(weights, n_groups), (0.0, 1.0), Role.REGIONS)
+            self._trained = {"w": parameter} | self._trained
+            self.parameters = tuple(self._trained.values())
 
     def forward(self, inputs: Codes) -> tuple[Array, Backward]:
-        pooled, gradient_of_weights = self._function.pool(self._backend, inputs, self.weights)
-
-        def backward(upstream: Array) -> None:
-            (weights,) = self.parameters
-            gradient = gradient_of_weights(upstream.reshape(pooled.shape))
-            weights.gradient = gradient.reshape(weights.value.shape)
-
+        pooled, backward = self._apply(inputs)
         return pooled.reshape(len(pooled), -1), backward
 
     def penalise(self) -> Array | float:
-        weights, gradient = (
-            array.reshape(*self.grid, *self.weights.shape[1:]).transpose(2, 0, 1, 3)
-            for array in (self.weights, self.parameters[0].gradient)
-        )
         total = 0.0
         for penalty in self._penalties:
+            weights, gradient = (
+                array.reshape(*self.grid, *self.weights.shape[1:]).transpose(2, 0, 1, 3)
+                for array in (self.weights, self._trained["w"].gradient)
+            )
             value, slope = penalty(self._backend.xp, weights)
             gradient += slope
             total = total + value
@@ -123,7 +195,8 @@ class Linear(Stage):
         self.coef = backend.asarray(coef, np.float32)
         self.intercept = backend.asarray(intercept, np.float32).reshape(len(coef), 1, coef.shape[1])
         self.parameters = tuple(
-            Parameter(array.reshape(1, len(coef), -1)) for array in (self.coef, self.intercept)
+            Parameter(array.reshape(1, len(coef), -1), role=role)
+            for array, role in ((self.coef, Role.COEF), (self.intercept, Role.INTERCEPT))
         )
 
     def forward(self, inputs: Array) -> tuple[Array, Backward]:
@@ -150,6 +223,8 @@ class Chain(Stage):
     def __init__(self, *stages: Stage) -> None:
         self._stages = stages
         self.parameters = tuple(parameter for stage in stages for parameter in stage.parameters)
+        for index, stage in enumerate(stages):
+            stage.passes_gradient = any(earlier.parameters for earlier in stages[:index])
 
     def forward(self, inputs: Array) -> tuple[Array, Backward]:
         steps = []
@@ -159,7 +234,7 @@ class Chain(Stage):
 
         def backward(upstream: Array) -> Array:
             for step in reversed(steps):
-                upstream = step(upstream)
+                upstream = upstream if upstream is None else step(upstream)
             return upstream
 
         return inputs, backward

@@ -1,0 +1,57 @@
+"""Time a training pass with mixing beside PyTorch, in float32 and in bfloat16."""
+
+import argparse
+from functools import partial
+
+import numpy as np
+import torch
+import torch_peer
+from against_pytorch import BATCH_SIZE, descent_on, matrix_product_rate, report
+from timing import best_times
+
+from learnpool import ImageClassifier, PatchEncoder
+from learnpool.datasets import fetch_cifar10
+from learnpool.training.sgd import RANK
+
+N_IMAGES = 8 * BATCH_SIZE
+
+
+def time_pass(encoded, n_mixed, device):
+    backend, data = encoded.backend, encoded.data
+    contenders, one = {}, backend.xp.ones(1, np.float32)
+    for name, quick in (("learnpool", True), ("floats", False)):
+        descent, objective = descent_on(encoded, n_mixed_channels=n_mixed)
+        objective.pooler.mixing.quick = quick
+        contenders[name] = partial(descent.run_pass, one)
+    codes = torch.from_dlpack(data.store.table.array)
+    labels = torch.as_tensor(data.labels, device=device)
+    for dtype in (torch.float32, torch.bfloat16):
+        for mode in ("eager", "compiled"):
+            settings = (mode == "compiled", BATCH_SIZE, RANK, n_mixed, dtype)
+            contenders[f"{mode}, {dtype}"] = torch_peer.MixingTrainer(
+                codes, labels, *settings
+            ).run_pass
+    return best_times(contenders, backend.synchronize)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sizes", type=int, nargs="+", default=[256, 512], help="atoms and width")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--data", help="the folder of CIFAR-10")
+    args = parser.parse_args()
+    X, y = fetch_cifar10(subset="test", data_home=args.data, return_X_y=True)
+    rate, scale = matrix_product_rate(args.device), 50_000 / N_IMAGES
+    print(f"{rate / 1e9:.0f} GFLOP/s in float32, PyTorch {torch.__version__}")
+    for size in args.sizes:
+        torch.compiler.reset()
+        model = ImageClassifier(PatchEncoder(size, n_patches=50_000), device=args.device)
+        with model.encode(X[:N_IMAGES], y[:N_IMAGES]) as encoded:
+            times = time_pass(encoded, size, args.device)
+        floor, floats = 4 * 50_000 * 81 * size * size / rate, times.pop("floats") * scale
+        report(f"One pass of 50,000, {size} atoms mixed into {size}", times, scale, floor)
+        print(f"  Without 8-bit products: {floats:.3f} s, with the floor at {floor / floats:.0%}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,39 @@
+"""What ``run`` and ``fit`` share: the fixed regions to compare with, and how they print."""
+
+from typing import Any
+
+from rich.console import Console
+
+from learnpool.image_classifier import ImageClassifier
+from learnpool.training import LearnedPoolingClassifier
+
+LEARNED = "Learned regions"
+
+_TITLES = {
+    "soft": "Fixed soft 2x2",
+    "quadrants": "Quadrants",
+    "pyramid": "Spatial pyramid",
+    "whole": "Whole image",
+}
+
+
+def fixed_baselines(*layouts: str, pooling: Any = "sum") -> dict[str, LearnedPoolingClassifier]:
+    """Return our classifier on each layout. A square root suits those better than a fourth."""
+    return {
+        _TITLES[layout]: LearnedPoolingClassifier(
+            pooling=pooling, init_regions=layout, freeze_regions=True, root=2
+        )
+        for layout in layouts
+    }
+
+
+def console() -> Console:
+    """Return standard output, on which users' text is never read as markup."""
+    return Console(markup=False, highlight=False, emoji=False)
+
+
+def quiet(model: ImageClassifier) -> ImageClassifier:
+    """Return the model, without the progress bars that it had while it was fitted."""
+    for estimator in (model, model.encoder_, model.classifier_):
+        estimator.verbose = 0
+    return model

@@ -1,0 +1,94 @@
+"""What the displays share."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from learnpool.backends import Array, to_numpy
+from learnpool.datasets.image_files import is_path, read_image
+from learnpool.encoding import PatchEncoder
+from learnpool.image_classifier import ImageClassifier
+
+PLAIN: dict[str, Any] = {"parse_math": False}
+"""Keeps users' text from being read as a formula."""
+
+_LONGEST_NAME = 24
+_LARGEST_PICTURE = 1024
+
+
+def new_axes(ax: Any, size: tuple[float, float]) -> Any:
+    """Return ``ax``, or else the axes of a new figure."""
+    if ax is not None:
+        return ax
+    import matplotlib.pyplot as plt
+
+    return plt.subplots(figsize=size, layout="constrained")[1]
+
+
+def short(name: Any) -> str:
+    """Return a name that fits beside a figure."""
+    text = " ".join(str(name).encode(errors="replace").decode().split())
+    half = _LONGEST_NAME // 2
+    return text if len(text) <= _LONGEST_NAME else f"{text[: half - 1]}…{text[-half:]}"
+
+
+def steps_of(estimator: Any) -> list[Any]:
+    """Return the fitted parts of a model, in order."""
+    check_is_fitted(estimator)
+    steps = [s for _, s in estimator.steps] if isinstance(estimator, Pipeline) else [estimator]
+    last = steps[-1]
+    return [last.encoder_, last.classifier_] if isinstance(last, ImageClassifier) else steps
+
+
+def regions_and_encoder(estimator: Any) -> tuple[Any, Any]:
+    """Return the part that has the pooling regions, and the one that feeds it."""
+    steps = steps_of(estimator)
+    for before, step in zip([None, *steps], steps, strict=False):
+        if hasattr(step, "pooling_weights_"):
+            return step, before
+    raise ValueError(
+        f"{type(estimator).__name__} has no pooling regions. Pass an ImageClassifier, a "
+        "LearnedPoolingClassifier, a FixedPooling, or a Pipeline with one of them."
+    )
+
+
+def picture(image: Any) -> Array:
+    """Return an array or a file as RGB in [0, 1]. All but bytes are stretched to that range."""
+    pixels = np.atleast_3d(
+        read_image(image, _LARGEST_PICTURE) if is_path(image) else to_numpy(image)
+    )
+    step = -(-max(pixels.shape[:2]) // _LARGEST_PICTURE)
+    low, high = (0, 255) if pixels.dtype == np.uint8 else (float(pixels.min()), float(pixels.max()))
+    rgb = (pixels[::step, ::step].astype(float) - low) / (high - low or 1)
+    return rgb if rgb.shape[2] == 3 else rgb.mean(axis=2, keepdims=True).repeat(3, axis=2)
+
+
+def channel_pictures(encoder: PatchEncoder, channels: Array) -> Array:
+    """Return what each channel detects, as RGB in [0, 1]: its atom with the whitening undone.
+
+    A channel of brightness is a flat tile at its level.
+    """
+    n_levels, size = encoder.brightness_levels, encoder.patch_size
+    n_codes = encoder.map_shape_[2] - n_levels * encoder.image_shape_[2]
+    polarity, atom = np.divmod(channels, len(encoder.components_))
+    atoms = np.linalg.solve(encoder.whitening_, encoder.components_[atom].T) * (-1) ** polarity
+    atoms = encoder.descriptor_.draw(atoms.T.reshape(len(channels), size, size, -1))
+    if atoms.shape[3] != 3:
+        atoms = atoms.mean(axis=3, keepdims=True).repeat(3, axis=3)
+    reach = np.abs(atoms).max(axis=(1, 2, 3), keepdims=True)
+    pictures = np.clip(0.5 + 0.5 * atoms / np.maximum(reach, 1e-12), 0, 1)
+    for index in np.flatnonzero(channels >= n_codes):
+        band, level = divmod(channels[index] - n_codes, n_levels)
+        colour = np.arange(3) == band if encoder.image_shape_[2] == 3 else 1
+        pictures[index] = colour * (level + 1) / n_levels
+    return pictures
+
+
+def mosaic(tiles: Array, n_columns: int, gap: int = 1) -> Array:
+    """Lay RGB tiles (n, height, width, 3) out in rows, on white."""
+    spare = -len(tiles) % n_columns
+    padded = np.pad(tiles, ((0, spare), (0, gap), (0, gap), (0, 0)), constant_values=1)
+    rows = padded.reshape(-1, n_columns, *padded.shape[1:]).swapaxes(1, 2)
+    return rows.reshape(-1, n_columns * padded.shape[2], 3)[:-gap, :-gap]

@@ -1,0 +1,122 @@
+"""How well a model did: accuracies, learning curves and confusions."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from learnpool.backends import Array, to_numpy
+from learnpool.plotting.common import PLAIN, new_axes, regions_and_encoder, short
+
+_MOST_NUMBERED, _MOST_NAMED, _MOST_PAIRS = 16, 100, 25
+
+
+class AccuracyDisplay:
+    """Accuracies as fractions, by name. The first is set off from the others."""
+
+    def __init__(self, accuracies: Mapping[str, float]) -> None:
+        self.accuracies = accuracies
+
+    @classmethod
+    def from_results(cls, results: Mapping[str, Any], *, ax: Any = None) -> Self:
+        """Plot what ``compare_classifiers`` returned."""
+        return cls({name: result.accuracy for name, result in results.items()}).plot(ax)
+
+    def plot(self, ax: Any = None) -> Self:
+        """Draw on ``ax``, or on a new figure."""
+        n = len(self.accuracies)
+        ax = new_axes(ax, (7, 0.9 + 0.4 * n))
+        percentages = [100 * accuracy for accuracy in self.accuracies.values()]
+        bars = ax.barh(range(n), percentages, color=["C0"] + ["0.7"] * (n - 1))
+        ax.bar_label(bars, fmt="%.2f", padding=3)
+        ax.set_yticks(range(n), map(str, self.accuracies), **PLAIN)
+        ax.set(xlim=(0, 112), xticks=range(0, 101, 20), ylim=(n - 0.4, -0.6), xlabel="Accuracy (%)")
+        ax.spines[["top", "right"]].set_visible(False)
+        self.ax_, self.figure_ = ax, ax.figure
+        return self
+
+
+class LossCurveDisplay:
+    """The mean loss of each pass, on the training images and on any that were held out."""
+
+    def __init__(self, training: Array, validation: Array = ()) -> None:
+        self.training, self.validation = training, validation
+
+    @classmethod
+    def from_estimator(cls, estimator: Any, *, ax: Any = None) -> Self:
+        """Plot the curves of a model whose pooling was trained."""
+        owner, _ = regions_and_encoder(estimator)
+        if not getattr(owner, "n_iter_", 0):
+            raise ValueError("This model's pooling is fixed, so it has no learning curve.")
+        return cls(owner.loss_curve_, owner.validation_loss_curve_).plot(ax)
+
+    def plot(self, ax: Any = None) -> Self:
+        """Draw on ``ax``, or on a new figure."""
+        ax = new_axes(ax, (7, 3.4))
+        for name, curve in (("training", self.training), ("validation", self.validation)):
+            if len(curve):
+                ax.plot(np.arange(1, len(curve) + 1), curve, ".-", label=name)
+        ax.set(xlabel="Pass", ylabel="Mean loss")
+        ax.xaxis.get_major_locator().set_params(integer=True)
+        ax.legend()
+        self.ax_, self.figure_ = ax, ax.figure
+        return self
+
+
+class ConfusionDisplay:
+    """``counts[true, predicted]``, coloured by their share of the true class.
+
+    Past 100 classes, the most frequent confusions are listed in place of the matrix.
+    """
+
+    def __init__(self, counts: Array, names: Sequence[Any]) -> None:
+        self.counts, self.names = counts, names
+
+    @classmethod
+    def from_predictions(cls, y: Any, predicted: Any, *, ax: Any = None) -> Self:
+        """Plot true against predicted labels."""
+        names, numbers = np.unique(np.stack([to_numpy(y), predicted]), return_inverse=True)
+        counts = np.zeros((len(names), len(names)), int)
+        np.add.at(counts, tuple(numbers.reshape(2, -1)), 1)
+        return cls(counts, names.tolist()).plot(ax)
+
+    @classmethod
+    def from_estimator(cls, estimator: Any, X: Any, y: Any, *, ax: Any = None) -> Self:
+        """Plot a model's predictions for ``X``."""
+        return cls.from_predictions(y, estimator.predict(X), ax=ax)
+
+    def plot(self, ax: Any = None) -> Self:
+        """Draw on ``ax``, or on a new figure."""
+        names = [short(name) for name in self.names]
+        ax = (self._matrix if len(names) <= _MOST_NAMED else self._pairs)(ax, names)
+        self.ax_, self.figure_ = ax, ax.figure
+        return self
+
+    def _matrix(self, ax: Any, names: list[str]) -> Any:
+        n, side = len(names), float(np.clip(2.5 + 0.4 * len(names), 4, 12))
+        ax = new_axes(ax, (side + 1, side))
+        shares = self.counts / np.maximum(self.counts.sum(axis=1, keepdims=True), 1)
+        # Mistakes are rare beside the diagonal, and a root keeps them visible.
+        from matplotlib.colors import PowerNorm
+
+        image = ax.imshow(shares, cmap="Blues", norm=PowerNorm(0.5, 0, 1), interpolation="nearest")
+        for row, col in np.argwhere(self.counts) if n <= _MOST_NUMBERED else ():
+            colour = "white" if shares[row, col] > 0.4 else "black"
+            ax.text(col, row, self.counts[row, col], ha="center", va="center", c=colour, size=8)
+        size = 9 if n <= 40 else 6.5
+        ax.set_xticks(range(n), names, rotation=90, size=size, **PLAIN)
+        ax.set_yticks(range(n), names, size=size, **PLAIN)
+        ax.set(xlabel="Predicted class", ylabel="True class")
+        ax.figure.colorbar(image, ax=ax, label="share of the true class", shrink=0.6)
+        return ax
+
+    def _pairs(self, ax: Any, names: list[str]) -> Any:
+        mistakes = self.counts - np.diag(np.diag(self.counts))
+        worst = np.argsort(-mistakes, axis=None, kind="stable")[:_MOST_PAIRS]
+        pairs = [pair for pair in zip(*np.divmod(worst, len(names)), strict=True) if mistakes[pair]]
+        ax = new_axes(ax, (8, 1.2 + 0.25 * len(pairs)))
+        ax.barh(range(len(pairs)), [mistakes[pair] for pair in pairs])
+        ax.set_yticks(range(len(pairs)), [f"{names[a]} as {names[b]}" for a, b in pairs], **PLAIN)
+        ax.set(xlabel="Images", title="The most frequent confusions")
+        ax.invert_yaxis()
+        return ax

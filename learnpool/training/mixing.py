@@ -1,0 +1,147 @@
+"""The layer ``relu(B v + b)`` at every position, with ``v`` the codes' standardised root."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
+
+import numpy as np
+
+from learnpool.backends import Array, Backend, Codes, spans, to_numpy
+from learnpool.training.stages import Backward, Parameter, Role, Stage
+
+SAMPLED_POSITIONS = 16_384
+# The gradient's partial sums: one for each task.
+_MOST_TASKS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Mixer:
+    """``relu((root - mean) * scale @ weights + bias)``, with ``weights`` (channels, mixed).
+
+    The root of a rounded code is its byte.
+    """
+
+    weights: Array
+    bias: Array
+    mean: Array
+    scale: Array
+
+    @classmethod
+    def random(cls, n_channels: int, n_mixed: int, seed: int) -> "Mixer":
+        """Return a layer to train, which has yet to ``measure`` its input."""
+        weights = np.random.default_rng(seed).standard_normal((n_channels, n_mixed), np.float32)
+        bias, mean = np.zeros(n_mixed, np.float32), np.zeros(n_channels, np.float32)
+        return cls(weights / np.float32(n_channels**0.5), bias, mean, mean + 1)
+
+    def check(self, n_channels: int, n_mixed: int) -> None:
+        """Refuse arrays of other shapes."""
+        shapes = [array.shape for array in (self.weights, self.bias, self.mean, self.scale)]
+        if shapes != [(n_channels, n_mixed), (n_mixed,), (n_channels,), (n_channels,)]:
+            raise ValueError(f"The mixing layer does not map {n_channels} to {n_mixed} channels.")
+
+
+class Mixing(Stage):
+    """From codes to mixed codes. While ``quick`` is set, a device may round factors to 8 bits."""
+
+    def __init__(self, backend: Backend, mixer: Mixer, quick: bool) -> None:
+        self._backend, self.quick = backend, quick
+        self.weights, self.bias, self.mean, self.scale = (
+            backend.asarray(array, np.float32).copy()
+            for array in (mixer.weights, mixer.bias, mixer.mean, mixer.scale)
+        )
+        self.parameters = (
+            Parameter(self.weights[:, None], role=Role.MIXING),
+            Parameter(self.bias[None, None]),
+        )
+
+    def export(self) -> Mixer:
+        """Return the layer as it is now."""
+        return Mixer(
+            *(to_numpy(a).copy() for a in (self.weights, self.bias, self.mean, self.scale))
+        )
+
+    def _inputs(self, codes: Codes, measure: bool = False) -> Array:
+        """Return ``v`` as (n * positions, channels)."""
+        rounded = codes.data.dtype == np.uint8
+        values = codes.data[codes.rows].astype(np.float32) if rounded else codes.values()
+        values = values.reshape(-1, len(self.mean))
+        self._backend.standardise(values, 1 if rounded else 2, self.mean, self.scale, measure)
+        return values
+
+    def measure(self, blocks: Iterable[Codes]) -> Array:
+        """Set the mean and scale from the first codes of a sample. Return ``v`` for those."""
+        parts: list[Array] = []
+        for codes in blocks:
+            missing = SAMPLED_POSITIONS - sum(part.shape[0] * part.shape[1] for part in parts)
+            if missing <= 0:
+                break
+            parts.append(codes.data[codes.rows[: -(-missing // codes.data.shape[1])]])
+        data = self._backend.xp.concatenate(parts)
+        sample = replace(codes, data=data, rows=self._backend.xp.arange(len(data)))
+        return self._inputs(sample, measure=True)
+
+    def forward(self, inputs: Codes) -> tuple[Codes, Backward]:
+        quick = self.quick and not self.passes_gradient
+        mixed, backward = (self._on_bytes(inputs) if quick else None) or self._on_floats(inputs)
+        data = mixed.reshape(len(inputs.rows), -1, len(self.bias))
+        return Codes.plain(self._backend.xp, data), backward
+
+    def _set_gradients(self, weights: Array, bias: Array) -> None:
+        for parameter, gradient in zip(self.parameters, (weights, bias), strict=True):
+            parameter.gradient = gradient.reshape(parameter.value.shape)
+
+    def _on_bytes(self, codes: Codes) -> tuple[Array, Backward] | None:
+        mixer = self._backend.byte_mixer(codes, len(self.bias))
+        if mixer is None:
+            return None
+        mixed = mixer.mix(self.mean, self.scale, self.weights, self.bias)
+
+        def backward(upstream: Array) -> None:
+            weights, bias = mixer.gradient(mixed, upstream.reshape(mixed.shape))
+            weights -= self.mean[:, None] * bias
+            weights *= self.scale[:, None]
+            self._set_gradients(weights, bias)
+
+        return mixed, backward
+
+    def _on_floats(self, codes: Codes) -> tuple[Array, Backward]:
+        backend, xp, n_mixed = self._backend, self._backend.xp, len(self.bias)
+        n, (_, n_positions, n_channels) = len(codes.rows), codes.data.shape
+        size = max(1, backend.block_bytes // (4 * n_positions * (n_channels + n_mixed)))
+        mixed = xp.empty((n, n_positions, n_mixed), np.float32)
+
+        def inputs(block: slice) -> Array:
+            return self._inputs(replace(codes, rows=codes.rows[block]))
+
+        def mix(block: slice) -> None:
+            out = mixed[block].reshape(-1, n_mixed)
+            xp.matmul(inputs(block), self.weights, out=out)
+            out += self.bias
+            xp.maximum(out, 0, out=out)
+
+        def backward(upstream: Array) -> Array:
+            downstream = xp.empty((n * self.passes_gradient, n_positions, n_channels), np.float32)
+
+            def gradients(block: slice) -> tuple[Array, Array]:
+                v, slopes = inputs(block), upstream[block].reshape(-1, n_mixed)
+                slopes *= mixed[block].reshape(slopes.shape) > 0
+                if self.passes_gradient:
+                    out = downstream[block].reshape(v.shape)
+                    xp.matmul(slopes, self.weights.T, out=out)
+                    backend.standardise_gradient(v, out, 2, self.mean, self.scale, False)
+                return v.T @ slopes, slopes.sum(axis=0)
+
+            def total(parts: Iterable[tuple[Array, Array]]) -> tuple[Array, Array]:
+                return reduce(lambda a, b: tuple(map(add, a, b)), parts)
+
+            tasks = [
+                spans(t.stop, size, t.start) for t in spans(n, max(size, -(-n // _MOST_TASKS)))
+            ]
+            self._set_gradients(
+                *total(backend.map(lambda task: total(map(gradients, task)), tasks))
+            )
+            return downstream
+
+        backend.map(mix, spans(n, size))
+        return mixed, backward

@@ -1,0 +1,69 @@
+"""The paper's table for UIUC Sports, on that data set or on another folder of photographs."""
+
+from pathlib import Path
+
+import joblib
+import numpy as np
+from PIL import Image
+from sklearn.base import clone
+from study import cell, fixed, main, table
+
+from learnpool import compare_on_splits, preset, random_splits
+from learnpool.datasets import get_data_home, load_image_folder, load_uiuc_sports
+
+PAPER = {"Learned regions": 79.4, "Released pyramid": 76.3}
+
+
+def photographs(study):
+    """Return the paths, the labels, and whether they are UIUC Sports."""
+    if study.quick:
+        (X, y), _ = study.data("cifar10")
+        paths = [study.work / f"digit{i}.png" for i in range(40)]
+        for path, image in zip(paths, X[y < 2], strict=False):
+            Image.fromarray(np.uint8(15 * image)).save(path)
+        return paths, y[y < 2][:40], False
+    if study.photographs:
+        return *load_image_folder(study.photographs, return_X_y=True), False
+    return *load_uiuc_sports(data_home=study.data_home, return_X_y=True), True
+
+
+def build(study):
+    """Run the published protocol with Object Bank, and with the default preset."""
+    paths, y, published = photographs(study)
+    splits = random_splits(y, 2, 5, 5) if study.quick else random_splits(y)
+    content = joblib.hash([Path(path).read_bytes() for path in paths])
+    detectors, rows = get_data_home(study.data_home) / "object-bank", []
+    for name in ("fast",) if study.quick else ("paper", "fast"):
+        model = preset("uiuc-sports", name, detectors=detectors).set_params(random_state=0)
+        classifiers = {"Learned regions": clone(model.classifier)}
+        classifiers["Fixed soft"] = fixed("soft", pooling=model.classifier.pooling)
+        classifiers |= {"Pyramid": fixed("pyramid")} if name == "fast" else {}
+
+        def run(model=model, classifiers=classifiers):
+            runs = compare_on_splits(model, classifiers, paths, y, splits)
+            return [{key: result.accuracy for key, result in run.items()} for run in runs]
+
+        runs = study.remember([content, y, model, classifiers], run)
+        for key in runs[0]:
+            paper = PAPER.get(key) if published and name == "paper" else None
+            rows.append([f"`{name}`", key, cell([run[key] for run in runs], paper)])
+    source = "UIUC Sports."
+    if not published:
+        source = (
+            f"**These figures come from `{Path(study.photographs or 'digits').name}`, not from UIUC "
+            "Sports**, and do not compare with the paper's 79.4 for learned regions and 76.3 for "
+            "the pyramid."
+        )
+    return f"""## Photographs
+
+{source}
+
+Ten random splits, with 70 training and 60 test photographs a class. `paper` pools Object Bank's
+2,124 response maps by their maxima. `fast` needs no detectors, and mirrors. Every row has the same
+final classifier, and the same search for its penalty.
+
+{table(["Preset", "Pooling", "Accuracy"], rows)}"""
+
+
+if __name__ == "__main__":
+    main("sports", build)
