@@ -21,7 +21,7 @@ def time_pass(encoded, n_mixed, device):
     contenders, one = {}, backend.xp.ones(1, np.float32)
     for name, quick in (("learnpool", True), ("floats", False)):
         descent, objective = descent_on(encoded, n_mixed_channels=n_mixed)
-        objective.pooler.mixing.quick = quick
+        objective.pooler.quick = quick
         contenders[name] = partial(descent.run_pass, one)
     codes = torch.from_dlpack(data.store.table.array)
     labels = torch.as_tensor(data.labels, device=device)

@@ -30,7 +30,7 @@ def test_value_and_gradients(backend):
         roots = np.sign(x) * (np.sqrt(np.abs(x) + 1e-3) - np.sqrt(1e-3))
         return np.maximum((roots - mean) * scale @ weights + bias, 0)
 
-    stage = Mixing(backend, Mixer(weights, bias, mean, scale), quick=True)
+    stage = Mixing(backend, Mixer(weights, bias, mean, scale))
     stage.passes_gradient = True
     mixed, backward = stage.forward(Codes.plain(backend.xp, backend.asarray(x, np.float32)))
     point = {"x": x, "weights": weights, "bias": bias}
@@ -56,18 +56,26 @@ def test_the_byte_kernels_are_within_their_rounding(n, n_positions, n_channels, 
     )
     weights, bias, upstream = (
         rng.standard_normal(shape, np.float32)
-        for shape in [(n_channels, n_mixed), n_mixed, (n * n_positions, n_mixed)]
+        for shape in [(n_channels, n_mixed), n_mixed, (n, 1 + n % 5, n_mixed)]
     )
+    regions = rng.random((n_positions, *upstream.shape[1:]), np.float32)
     mean, scale = np.float32([[128], [0.01]]) * rng.uniform(0.5, 1.5, (2, n_channels)).astype("f4")
-    q = data[rows].reshape(-1, n_channels).astype(float)
+    q = data[rows].astype(float)
     with open_backend("cpu", 2) as backend:
-        mixer = backend.byte_mixer(Codes(data, rows, mean, mean), n_mixed)
-        mixed = mixer.mix(mean, scale, weights, bias)
-        found = (mixed, *mixer.gradient(mixed, upstream))
-    slopes = upstream * (mixed > 0)
-    expected = (np.maximum((q - mean) * scale @ weights + bias, 0), q.T @ slopes, slopes.sum(0))
-    for ours, exact in zip(found, expected, strict=True):
-        assert np.abs(ours - exact).max() < 0.04 * np.abs(exact).max()
+        mixer = backend.byte_mixer(Codes(data, rows, mean, mean), regions)
+        found = (mixer.pool(mean, scale, weights, bias), *mixer.gradients(upstream))
+    mixed = np.maximum((q - mean) * scale @ weights + bias, 0)
+    slopes = np.einsum("ilm,jlm->ijm", upstream, regions) * (mixed > 0)
+    expected = (
+        np.einsum("ijm,jlm->ilm", mixed, regions),
+        np.tensordot(q, slopes, ([0, 1], [0, 1])),
+        slopes.sum((0, 1)),
+        np.einsum("ijm,ilm->jlm", mixed, upstream),
+    )
+    # Rounding also moves a few mixed codes across the rectifier's kink.
+    for ours, exact, tolerance in zip(found, expected, (0.01, 0.1, 0.1, 0.01), strict=True):
+        assert np.linalg.norm(ours - exact) < tolerance * np.linalg.norm(exact)
+        assert np.median(np.abs(ours - exact)) < 0.03 * np.abs(exact).mean()
 
 
 def exclusive_or(n):

@@ -74,13 +74,13 @@ class Pairing(NamedTuple):
 
 
 class ByteMixer(Protocol):
-    """The mixing layer's products with byte codes ``q``, with the other factor in 8 bits."""
+    """Mixing and then region sums on byte codes ``q``, with the other factors in 8 bits."""
 
-    def mix(self, mean: Array, scale: Array, weights: Array, bias: Array) -> Array:
-        """Return ``relu((q - mean) * scale @ weights + bias)``, as (n * positions, mixed)."""
+    def pool(self, mean: Array, scale: Array, weights: Array, bias: Array) -> Array:
+        """Return the region sums of ``relu((q - mean) * scale @ weights + bias)``."""
 
-    def gradient(self, mixed: Array, upstream: Array) -> tuple[Array, Array]:
-        """Return ``q.T @ g`` and the sum of ``g``, for ``g = upstream * (mixed > 0)``."""
+    def gradients(self, upstream: Array) -> tuple[Array, Array, Array]:
+        """Return the gradients for a factor of the raw ``q``, for the bias and for the regions."""
 
 
 def spans(stop: int, size: int, start: int = 0) -> list[slice]:
@@ -277,8 +277,8 @@ class Backend(ABC):
         repeats the edge.
         """
 
-    def byte_mixer(self, codes: Codes, n_mixed: int) -> ByteMixer | None:
-        """Return a quick way to train a mixing layer on these codes, if this device has one."""
+    def byte_mixer(self, codes: Codes, regions: Array) -> ByteMixer | None:
+        """Return a quick way to train mixing and sum regions, if this device has one."""
         return None
 
     @abstractmethod

@@ -49,27 +49,29 @@ def _bins(codes: Array, first_row: int, n_rows: int, out: Array) -> tuple[Any, A
 
 
 class _ByteMixer:
-    def __init__(self, over_ranges: Callable[..., None], codes: Codes) -> None:
-        _, n_positions, n_channels = codes.data.shape
-        self._over_ranges, self._codes = over_ranges, codes.data.reshape(-1, n_channels)
-        self._cells = (codes.rows[:, None] * n_positions + np.arange(n_positions)).reshape(-1)
-
-    def _run(self, kernel: Callable[..., None], n_rows: int, width: int, *args: Array) -> Array:
-        out = cpu_winograd.aligned_empty(n_rows, width)
-        work = len(self._cells) * self._codes.shape[1] * width // 4
-        self._over_ranges(
-            kernel, width, work, self._codes, self._cells, *args, out, step=cpu_bytes.STRIP
+    def __init__(self, over_ranges: Callable[..., None], codes: Codes, regions: Array) -> None:
+        _, n_positions, self._n_codes = codes.data.shape
+        cells = (codes.rows[:, None] * n_positions + np.arange(n_positions)).reshape(-1)
+        width, strip = regions.shape[2], cpu_bytes.STRIP
+        mixed = cpu_winograd.aligned_empty(-(-width // strip) * strip * len(cells) // 2)
+        shared = (codes.data.reshape(-1, self._n_codes), cells, regions, mixed.view(np.uint16))
+        work = len(cells) * self._n_codes * width // 4
+        self._run = lambda kernel, *args: over_ranges(
+            kernel, width, work, *shared, *args, step=strip
         )
-        return out
+        self._regions, self._n_images = regions, len(codes.rows)
 
-    def mix(self, mean: Array, scale: Array, weights: Array, bias: Array) -> Array:
-        return self._run(cpu_bytes.mix, len(self._cells), len(bias), mean, scale, weights, bias)
+    def pool(self, mean: Array, scale: Array, weights: Array, bias: Array) -> Array:
+        pooled = np.empty((self._n_images, *self._regions.shape[1:]), np.float32)
+        self._run(cpu_bytes.mix_and_pool, mean, scale, weights, bias, pooled)
+        return pooled
 
-    def gradient(self, mixed: Array, upstream: Array) -> tuple[Array, Array]:
-        n_channels = self._codes.shape[1]
-        n_rows = (n_channels // cpu_bytes.TILE + 1) * cpu_bytes.TILE
-        out = self._run(cpu_bytes.mix_gradient, n_rows, mixed.shape[1], mixed, upstream)
-        return out[:n_channels], out[n_channels]
+    def gradients(self, upstream: Array) -> tuple[Array, Array, Array]:
+        n_rows = (self._n_codes // cpu_bytes.TILE + 1) * cpu_bytes.TILE
+        layer = np.empty((n_rows, upstream.shape[2]), np.float32)
+        regions = np.empty_like(self._regions)
+        self._run(cpu_bytes.gradients, upstream, self._regions.max(axis=0), layer, regions)
+        return layer[: self._n_codes], layer[self._n_codes], regions
 
 
 class CpuBackend(Backend):
@@ -286,11 +288,15 @@ class CpuBackend(Backend):
         self._over_ranges(cpu_training.rearrange, len(out), out.size, *args)
         return out
 
-    def byte_mixer(self, codes: Codes, n_mixed: int) -> ByteMixer | None:
+    def byte_mixer(self, codes: Codes, regions: Array) -> ByteMixer | None:
         _, n_positions, n_channels = codes.data.shape
         large = n_channels >= 4 and len(codes.rows) * n_positions >= cpu_bytes.TILE
-        suited = codes.data.dtype == np.uint8 and large and n_mixed >= cpu_bytes.STRIP
-        return _ByteMixer(self._over_ranges, codes) if cpu_bytes.SUPPORTED and suited else None
+        suited = codes.data.dtype == np.uint8 and large and regions.shape[2] >= cpu_bytes.STRIP
+        return (
+            _ByteMixer(self._over_ranges, codes, regions)
+            if cpu_bytes.SUPPORTED and suited
+            else None
+        )
 
     def standardise(
         self, values: Array, root: int, mean: Array, scale: Array, measure: bool

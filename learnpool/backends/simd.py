@@ -50,7 +50,7 @@ def _address(context: Any, builder: Any, signature: Any, args: Any, to: Any) -> 
 
 @intrinsic(prefer_literal=True)
 def load(_: Any, array: Any, offset: Any, width: Any) -> Any:
-    """Read ``array[offset:][:width]``, of bytes or of float32."""
+    """Read ``array[offset:][:width]``, of bytes, of float32, or of bfloat16 kept as uint16."""
     n = width.literal_value
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -58,21 +58,30 @@ def load(_: Any, array: Any, offset: Any, width: Any) -> Any:
         values = builder.load(_address(context, builder, signature, args, stored), align=1)
         if array.dtype == types.uint8:
             return builder.sitofp(builder.zext(values, ir.VectorType(_INT, n)), _floats(n))
+        if array.dtype == types.uint16:
+            wide = builder.zext(values, ir.VectorType(_INT, n))
+            return builder.bitcast(builder.shl(wide, ir.Constant(wide.type, [16] * n)), _floats(n))
         return values
 
-    supported = array.dtype in (types.uint8, types.float32)
+    supported = array.dtype in (types.uint8, types.uint16, types.float32)
     return (_Vector(n)(array, types.intp, width), emit) if supported else None
 
 
 @intrinsic
 def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
-    """Write a vector to the float32 ``array[offset:]``."""
+    """Write a vector to ``array[offset:]``, of float32 or of bfloat16 kept as uint16."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        builder.store(args[2], _address(context, builder, signature, args, args[2].type), align=1)
+        values, n = args[2], vector.width
+        if array.dtype == types.uint16:
+            bits = builder.bitcast(values, ir.VectorType(_INT, n))
+            upper = builder.lshr(bits, ir.Constant(bits.type, [16] * n))
+            values = builder.trunc(upper, ir.VectorType(ir.IntType(16), n))
+        builder.store(values, _address(context, builder, signature, args, values.type), align=1)
         return context.get_dummy_value()
 
-    return (types.void(array, types.intp, vector), emit) if array.dtype == types.float32 else None
+    supported = array.dtype in (types.uint16, types.float32)
+    return (types.void(array, types.intp, vector), emit) if supported else None
 
 
 @intrinsic
@@ -101,64 +110,6 @@ def total(_: Any, vector: Any) -> Any:
         return builder.call(function, [ir.FloatType()(0), args[0]], fastmath=["reassoc"])
 
     return types.float32(vector), emit
-
-
-@intrinsic
-def rectify(_: Any, vector: Any) -> Any:
-    """Return ``max(vector, 0)``, which keeps NaN."""
-
-    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        zeros = ir.Constant(args[0].type, None)
-        return builder.select(builder.fcmp_ordered(">", zeros, args[0]), zeros, args[0])
-
-    return vector(vector), emit
-
-
-@intrinsic
-def from_integers(_: Any, vector: Any) -> Any:
-    """Return the values of a vector whose lanes hold the bits of int32."""
-
-    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        integers = builder.bitcast(args[0], ir.VectorType(_INT, vector.width))
-        return builder.sitofp(integers, args[0].type)
-
-    return vector(vector), emit
-
-
-@intrinsic
-def dot_bytes(_: Any, sums: Any, array: Any, offset: Any, signed: Any) -> Any:
-    """Add to each int32 lane the product of four bytes of ``array`` with that lane's signed four.
-
-    This one is not portable: it needs AVX-512 VNNI, and vectors of 64 lanes.
-    """
-    integers = ir.VectorType(_INT, 16)
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        def lanes(a: Any, b: Any, first: int, count: int) -> Any:
-            chosen = list(range(first, first + count)) if count > 1 else [0] * 16
-            return builder.shuffle_vector(
-                a, b, ir.Constant(ir.VectorType(_INT, len(chosen)), chosen)
-            )
-
-        data = context.make_array(array)(context, builder, args[1]).data
-        word = ir.VectorType(_INT, 1)
-        four = builder.load(
-            builder.bitcast(builder.gep(data, [args[2]]), word.as_pointer()), align=1
-        )
-        prototype = ir.FunctionType(integers, [integers] * 3)
-        name = "llvm.x86.avx512.vpdpbusd.512"
-        function = cgutils.get_or_insert_function(builder.module, prototype, name)
-        old, factors = (builder.bitcast(args[i], ir.VectorType(_INT, 64)) for i in (0, 3))
-        a, b, c, d = (
-            builder.call(
-                function,
-                [lanes(old, old, i, 16), lanes(four, four, 0, 1), lanes(factors, factors, i, 16)],
-            )
-            for i in range(0, 64, 16)
-        )
-        return builder.bitcast(lanes(lanes(a, b, 0, 32), lanes(c, d, 0, 32), 0, 64), args[0].type)
-
-    return sums(sums, array, types.intp, signed), emit
 
 
 @inlined

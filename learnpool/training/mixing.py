@@ -8,7 +8,7 @@ from operator import add
 import numpy as np
 
 from learnpool.backends import Array, Backend, Codes, spans, to_numpy
-from learnpool.training.stages import Backward, Parameter, Role, Stage
+from learnpool.training.stages import Backward, Parameter, Regions, Role, Stage
 
 SAMPLED_POSITIONS = 16_384
 # The gradient's partial sums: one for each task.
@@ -42,10 +42,10 @@ class Mixer:
 
 
 class Mixing(Stage):
-    """From codes to mixed codes. While ``quick`` is set, a device may round factors to 8 bits."""
+    """From codes to mixed codes."""
 
-    def __init__(self, backend: Backend, mixer: Mixer, quick: bool) -> None:
-        self._backend, self.quick = backend, quick
+    def __init__(self, backend: Backend, mixer: Mixer) -> None:
+        self._backend = backend
         self.weights, self.bias, self.mean, self.scale = (
             backend.asarray(array, np.float32).copy()
             for array in (mixer.weights, mixer.bias, mixer.mean, mixer.scale)
@@ -81,31 +81,27 @@ class Mixing(Stage):
         sample = replace(codes, data=data, rows=self._backend.xp.arange(len(data)))
         return self._inputs(sample, measure=True)
 
-    def forward(self, inputs: Codes) -> tuple[Codes, Backward]:
-        quick = self.quick and not self.passes_gradient
-        mixed, backward = (self._on_bytes(inputs) if quick else None) or self._on_floats(inputs)
-        data = mixed.reshape(len(inputs.rows), -1, len(self.bias))
-        return Codes.plain(self._backend.xp, data), backward
-
     def _set_gradients(self, weights: Array, bias: Array) -> None:
         for parameter, gradient in zip(self.parameters, (weights, bias), strict=True):
             parameter.gradient = gradient.reshape(parameter.value.shape)
 
-    def _on_bytes(self, codes: Codes) -> tuple[Array, Backward] | None:
-        mixer = self._backend.byte_mixer(codes, len(self.bias))
+    def fused_with(self, regions: Regions, codes: Codes) -> tuple[Array, Backward] | None:
+        """Return ``forward`` of this stage and of sum regions, if the device has a quicker way."""
+        mixer = self._backend.byte_mixer(codes, regions.weights)
         if mixer is None:
             return None
-        mixed = mixer.mix(self.mean, self.scale, self.weights, self.bias)
+        pooled = mixer.pool(self.mean, self.scale, self.weights, self.bias)
 
         def backward(upstream: Array) -> None:
-            weights, bias = mixer.gradient(mixed, upstream.reshape(mixed.shape))
+            weights, bias, for_regions = mixer.gradients(upstream.reshape(pooled.shape))
             weights -= self.mean[:, None] * bias
             weights *= self.scale[:, None]
             self._set_gradients(weights, bias)
+            regions.set_gradients({"w": for_regions})
 
-        return mixed, backward
+        return pooled.reshape(len(pooled), -1), backward
 
-    def _on_floats(self, codes: Codes) -> tuple[Array, Backward]:
+    def forward(self, codes: Codes) -> tuple[Codes, Backward]:
         backend, xp, n_mixed = self._backend, self._backend.xp, len(self.bias)
         n, (_, n_positions, n_channels) = len(codes.rows), codes.data.shape
         size = max(1, backend.block_bytes // (4 * n_positions * (n_channels + n_mixed)))
@@ -144,4 +140,4 @@ class Mixing(Stage):
             return downstream
 
         backend.map(mix, spans(n, size))
-        return mixed, backward
+        return Codes.plain(xp, mixed), backward

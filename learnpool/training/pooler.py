@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from learnpool.backends import Array, Backend
-from learnpool.pooling import PoolingFunction, WindowPooling
+from learnpool.backends import Array, Backend, Codes
+from learnpool.pooling import PoolingFunction, Sum, WindowPooling
 from learnpool.pooling.layouts import positions_first, regions_first
 from learnpool.training.mixing import Mixer, Mixing
 from learnpool.training.penalties import Penalty
-from learnpool.training.stages import Chain, Regions, Window
+from learnpool.training.stages import Backward, Chain, Regions, Window
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +72,10 @@ def combine(poolers: Sequence[Pooler], merge: Callable[[list[Array]], Array]) ->
 
 
 class PoolerChain(Chain):
-    """A ``Pooler`` on a device: from codes to pooled features (n, regions * channels)."""
+    """A ``Pooler`` on a device: from codes to pooled features (n, regions * channels).
+
+    If ``quick``, a device may mix byte codes with factors rounded to 8 bits.
+    """
 
     def __init__(
         self,
@@ -82,17 +85,23 @@ class PoolerChain(Chain):
         n_groups: int = 1,
         quick: bool = False,
     ) -> None:
-        self._start = pooler
+        self._start, self.quick = pooler, quick and type(pooler.function) is Sum
         self.window = (
             Window(backend, pooler.window, pooler.grid, n_groups) if pooler.window else None
         )
-        self.mixing = Mixing(backend, pooler.mixer, quick) if pooler.mixer else None
+        self.mixing = Mixing(backend, pooler.mixer) if pooler.mixer else None
         weights, grid = positions_first(backend, pooler.regions), pooler.regions.shape[1:3]
         self.regions = Regions(
             backend, weights, grid, pooler.function, penalties, n_groups, pooler.frozen
         )
         self.front = Chain(*(stage for stage in (self.window, self.mixing) if stage))
         super().__init__(self.front, self.regions)
+
+    def forward(self, inputs: Codes) -> tuple[Array, Backward]:
+        fused = None
+        if self.quick and self.mixing and not self.window:
+            fused = self.mixing.fused_with(self.regions, inputs)
+        return fused or super().forward(inputs)
 
     def export(self) -> Pooler:
         """Return the arrays as they are now."""

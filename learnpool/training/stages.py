@@ -86,14 +86,18 @@ class _Pooling(Stage):
             self._trained[name] = Parameter(_grouped(array, n_groups), bounds, step=step)
         self.parameters = tuple(self._trained.values())
 
+    def set_gradients(self, gradients: dict[str, Array]) -> None:
+        """Take the gradients for the function's parameters, and "w" for any regions."""
+        for name, parameter in self._trained.items():
+            parameter.gradient = gradients[name].reshape(parameter.value.shape)
+
     def _apply(self, codes: Codes) -> tuple[Array, Backward]:
         pooled, step_back = self._pool(codes)
 
         def backward(upstream: Array) -> Array:
             wanted = [*self._trained, *["x"] * self.passes_gradient]
             gradients = step_back(upstream.reshape(pooled.shape), wanted) if wanted else {}
-            for name, parameter in self._trained.items():
-                parameter.gradient = gradients[name].reshape(parameter.value.shape)
+            self.set_gradients(gradients)
             return gradients.get("x")
 
         return pooled, backward
