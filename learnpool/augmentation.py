@@ -1,6 +1,7 @@
 """Augmentation: what users ask for, and how it is divided between images and stored codes."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,27 +11,41 @@ from learnpool.training.variations import Variations
 from learnpool.validation import check_choice, check_count, check_number
 
 _USUAL_SHIFT = 0.1
-# Steps along two irrational slopes spread any number of views evenly over the shifts.
-_SLOPES = np.array([0.7548776662, 0.5698402910])
+# Steps along irrational slopes spread any number of views evenly over shifts and aspects.
+_SLOPES = np.array([0.8191725134, 0.6710436067, 0.5497004779])
+_LOBES = 3
+
+
+@lru_cache(maxsize=64)
+def _resampling(side: int, zoom: float, shift: float) -> Array:
+    """Return the matrix that moves a line by Lanczos' filter. A blur would change the codes."""
+    sources = (np.arange(side) - (side - 1) / 2 - shift) / zoom + (side - 1) / 2
+    taps = np.floor(sources).astype(int)[:, None] + np.arange(1 - _LOBES, _LOBES + 1)
+    weights = np.sinc(taps - sources[:, None]) * np.sinc((taps - sources[:, None]) / _LOBES)
+    margin = np.abs(taps).max()
+    reflected = np.pad(np.arange(side), margin, "reflect")[taps + margin]
+    matrix = np.zeros((side, side), np.float32)
+    np.add.at(matrix, (np.arange(side)[:, None], reflected), weights / weights.sum(1)[:, None])
+    return matrix
 
 
 class View(NamedTuple):
-    """An image moved ``down`` and ``right`` by some pixels, and perhaps mirrored."""
+    """An image zoomed and moved by some pixels, each down and across, and perhaps mirrored."""
 
-    down: int = 0
-    right: int = 0
+    shift: tuple[float, ...] = (0, 0)
+    zoom: tuple[float, ...] = (1, 1)
     mirrored: bool = False
 
     def __call__(self, images: Array) -> Array:
-        if self == View():
-            return images
-        xp = namespace(images)
-        for axis, shift in ((1, self.down), (2, self.right)):
-            lines = np.pad(np.arange(images.shape[axis]), abs(shift), "reflect")
-            lines = lines[abs(shift) - shift :][: images.shape[axis]]
-            lines = lines[::-1] if self.mirrored and axis == 2 else lines
-            images = images.take(xp.asarray(lines), axis=axis)
-        return images
+        if (self.shift, self.zoom) != ((0, 0), (1, 1)):
+            xp, (n, height, width) = namespace(images), images.shape[:3]
+            settings = zip((height, width), self.zoom, self.shift, strict=True)
+            down, across = (xp.asarray(_resampling(*each)) for each in settings)
+            lines = (down @ images.reshape(n, height, -1)).reshape(n, height, width, -1)
+            columns = lines.swapaxes(1, 2).reshape(n, width, -1)
+            moved = (across @ columns).reshape(n, width, height, -1).swapaxes(1, 2)
+            images = moved.reshape(images.shape)
+        return images[:, :, ::-1] if self.mirrored else images
 
 
 @dataclass(frozen=True)
@@ -44,8 +59,10 @@ class Augmentation:
     shift : float
         Move the maps by whole cells, up to this share of each side. That costs nothing.
     n_views : int
-        Encode every image this many times, at shifts smaller than a cell. Each takes the time and
-        the memory of the first.
+        Encode every image this many times, at shifts within a cell. Each takes the time and the
+        memory of the first.
+    zoom : float
+        The views after the first are enlarged by up to about this share, or shrunk a little less.
     mask : float
         Blank a random box, whose sides are this share of the map's.
     """
@@ -53,6 +70,7 @@ class Augmentation:
     mirror: bool = False
     shift: float = 0.0
     n_views: int = 1
+    zoom: float = 0.0
     mask: float = 0.0
 
     def __post_init__(self) -> None:
@@ -60,6 +78,11 @@ class Augmentation:
         check_count("n_views", self.n_views)
         check_number("shift", self.shift, below=1)
         check_number("mask", self.mask, below=1)
+        check_number("zoom", self.zoom, below=1)
+        if self.zoom and self.n_views == 1:
+            raise ValueError(
+                "zoom applies to the views after the first, so n_views must be above 1."
+            )
 
     @classmethod
     def of(cls, augment: Any) -> "Augmentation":
@@ -82,10 +105,14 @@ class Augmentation:
         self, image_shape: tuple[int, ...], map_shape: tuple[int, ...], pairing: Pairing | None
     ) -> tuple[list[View], Variations]:
         """Return the views to encode, and what training does to their codes."""
-        cell = np.array(image_shape[:2] or (0, 0)) / map_shape[:2]
-        phases = (np.arange(self.n_views)[:, None] * _SLOPES + 0.5) % 1 - 0.5
-        shifts = np.rint(phases * np.maximum(cell, 3)).astype(int).tolist()
+        cell = np.maximum(np.array(image_shape[:2] or (0, 0)) / map_shape[:2], 3)
+        moves = [View()]
+        for index, size in enumerate(np.linspace(1, -0.6, self.n_views - 1), start=1):
+            *phases, aspect = (index * _SLOPES + 0.5) % 1 - 0.5
+            zoom = np.exp(self.zoom * (size + 0.8 * aspect * np.array([1, -1])))
+            shift = cell * phases if self.zoom else np.rint(cell * phases)
+            moves.append(View(tuple(shift.tolist()), tuple(zoom.tolist())))
         sides = (False, True)[: self.n_encodings(pairing) // self.n_views]
-        views = [View(down, right, mirrored) for down, right in shifts for mirrored in sides]
+        views = [view._replace(mirrored=mirrored) for view in moves for mirrored in sides]
         rows, cols = (int(np.ceil(self.shift * side - 0.2)) for side in map_shape[:2])
         return views, Variations(len(views), self.mirror, pairing, (rows, cols), self.mask)

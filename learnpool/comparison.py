@@ -33,13 +33,14 @@ class Result:
 
 def compare_classifiers(
     model: ImageClassifier,
-    classifiers: Mapping[str, LearnedPoolingClassifier],
+    classifiers: Mapping[str, LearnedPoolingClassifier | None],
     train: tuple[Any, Any],
     test: tuple[Any, Any],
 ) -> dict[str, Result]:
     """Fit a copy of ``model`` with each classifier on ``train = (X, y)``, and score it on ``test``.
 
-    The results are those of separate fits, but every image is encoded only once.
+    The results are those of separate fits, but every image is encoded only once. None stands
+    for the default classifier.
     """
     if not classifiers:
         raise ValueError("classifiers must name at least one classifier.")

@@ -49,10 +49,14 @@ def _of_map(
         through_head(backend.asarray([np.outer(weights, direction)], np.float32))
     )
     cells = to_numpy((slopes.sum(axis=0) * change[0]).sum(axis=1)).astype(float)
-    if classifier.window_pooling_:
-        members = classifier.window_pooling_.windows(classifier.map_shape_).members
+    grid, stages = classifier.map_shape_[:2], []
+    for stage in filter(None, (classifier.window_pooling_, classifier.mixing_)):
+        members, after, _ = stage.windows(grid)
+        stages.append((members, grid[0] * grid[1]))
+        grid = after
+    for members, n_cells in reversed(stages):
         shares = np.repeat(cells / members.shape[1], members.shape[1])
-        cells = np.bincount(members.reshape(-1), shares, np.prod(classifier.map_shape_[:2]))
+        cells = np.bincount(members.reshape(-1), shares, n_cells)
     return cells.reshape(classifier.map_shape_[:2]), float(to_numpy(scores[0, 0]) @ direction)
 
 

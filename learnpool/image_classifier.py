@@ -13,7 +13,7 @@ from learnpool.augmentation import Augmentation
 from learnpool.backends import Array, Backend, open_backend
 from learnpool.caching import cache_folder
 from learnpool.datasets.image_files import are_paths
-from learnpool.defaults import default_classifier, default_encoder
+from learnpool.defaults import choose_classifier, default_classifiers, default_encoder
 from learnpool.encoded import Encoded, Source, encode_training_set
 from learnpool.encoding import ObjectBank, PatchEncoder
 from learnpool.progress import Monitor
@@ -37,9 +37,12 @@ class ImageClassifier(ScoringClassifier, BaseEstimator):
     encoder : transformer from images to maps, optional
         By default a ``PatchEncoder`` that suits the size of the images.
     classifier : LearnedPoolingClassifier, optional
-        By default one that mixes channels if there are enough images.
+        By default one that mixes channels from 300 images on, unless a short trial on the
+        training images shows plain sum or max regions to be clearly better.
     augment : "mirror", "shift", a list of those, or Augmentation, optional
         Mirroring is wrong for digits, text, and wherever left and right matter.
+    class_weight : "balanced" or dict, optional
+        For a classifier that has none.
     image_size : "auto", int or (int, int)
         The (height, width) that files are stretched to, or the longer side. "auto" is their median
         size, shrunk to the area of 256x256. Arrays are fitted as they are.
@@ -72,6 +75,7 @@ class ImageClassifier(ScoringClassifier, BaseEstimator):
         classifier: LearnedPoolingClassifier | None = None,
         *,
         augment: str | Sequence[str] | Augmentation | None = None,
+        class_weight: str | dict[Any, float] | None = None,
         image_size: str | int | tuple[int, int] = "auto",
         round_codes: bool = True,
         memory: Any = None,
@@ -84,6 +88,7 @@ class ImageClassifier(ScoringClassifier, BaseEstimator):
         self.encoder = encoder
         self.classifier = classifier
         self.augment = augment
+        self.class_weight = class_weight
         self.image_size = image_size
         self.round_codes = round_codes
         self.memory = memory
@@ -107,15 +112,18 @@ class ImageClassifier(ScoringClassifier, BaseEstimator):
         with self.encode(X, y) as encoded:
             return self.fit_encoded(encoded)
 
-    def _classifier(self, n_images: int) -> LearnedPoolingClassifier:
-        if self.classifier is not None and not isinstance(
-            self.classifier, LearnedPoolingClassifier
-        ):
+    def _classifiers(self, n_images: int) -> list[LearnedPoolingClassifier]:
+        """Return copies of the given classifier, or of the defaults to choose from."""
+        if not isinstance(self.classifier, LearnedPoolingClassifier | None):
             raise ValueError(
                 f"classifier must be a LearnedPoolingClassifier, got {self.classifier!r}. For "
                 "another, use a Pipeline of PatchEncoder, FixedPooling and that classifier."
             )
-        return default_classifier(n_images) if self.classifier is None else self.classifier
+        given = self.classifier
+        classifiers = default_classifiers(n_images) if given is None else [clone(given)]
+        for classifier in classifiers:
+            classifier.class_weight = classifier.class_weight or self.class_weight
+        return classifiers
 
     def _configured(self, part: Any, seed: int) -> Any:
         """Return a clone of a part, with this model's seed and settings where it has none."""
@@ -156,7 +164,7 @@ class ImageClassifier(ScoringClassifier, BaseEstimator):
         augmentation, cache = Augmentation.of(self.augment), cache_folder(self.memory)
         X = X if are_paths(X) else check_images(X, as_given=True)
         classes, labels = encode_labels(y, len(X))
-        classifiers = [model._classifier(len(X)) for model in (self, *also_for)]
+        classifiers = [c for model in (self, *also_for) for c in model._classifiers(len(X))]
         varies = augmentation != Augmentation()
         if varies and not all(isinstance(c.solver, SGD) or c.solver == "sgd" for c in classifiers):
             raise ValueError("augment changes the images in every pass, which needs solver='sgd'.")
@@ -189,7 +197,8 @@ class ImageClassifier(ScoringClassifier, BaseEstimator):
     def fit_encoded(self, encoded: Encoded) -> Self:
         """Fit the classifier on the result of ``encode``."""
         data = encoded.data
-        classifier = self._configured(self._classifier(len(data.rows)), encoded.seed)
+        chosen = choose_classifier(encoded, self._classifiers(len(data.rows)))
+        classifier = self._configured(chosen, encoded.seed)
         seed = draw_seed(classifier.random_state)
         classifier.fit_codes(
             encoded.backend, encoded.budget, encoded.monitor, data, encoded.classes, seed

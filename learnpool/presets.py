@@ -6,7 +6,7 @@ from learnpool.augmentation import Augmentation
 from learnpool.defaults import default_encoder
 from learnpool.encoding import ObjectBank, PatchEncoder
 from learnpool.image_classifier import ImageClassifier
-from learnpool.training import LearnedPoolingClassifier
+from learnpool.training import SGD, LearnedPoolingClassifier
 from learnpool.validation import check_choice
 
 _SPORTS_SIZE = (224, 288)
@@ -22,16 +22,37 @@ def _digits(name: str) -> ImageClassifier:
 def _cifar(name: str) -> ImageClassifier:
     if name == "paper":
         return ImageClassifier(PatchEncoder(1600), LearnedPoolingClassifier(channel_batch_size=40))
-    classifier = LearnedPoolingClassifier(n_mixed_channels=256, max_iter=12)
-    return ImageClassifier(PatchEncoder(256), classifier, augment=Augmentation(mirror=True))
+    n_atoms, n_views, n_mixed, n_passes = (
+        (122, 4, 256, 16) if name == "fast" else (250, 14, 640, 60)
+    )
+    return ImageClassifier(
+        # With six channels of brightness, the channels fill whole vectors.
+        PatchEncoder(n_atoms, patch_size=5, grid_shape=8, brightness_levels=2),
+        LearnedPoolingClassifier(
+            n_mixed_channels=n_mixed, mixing_window=2, max_iter=n_passes, early_stopping=False
+        ),
+        augment=Augmentation(mirror=True, n_views=n_views, zoom=0.2, mask=0.35 * (name == "best")),
+    )
 
 
 def _sports(name: str, detectors: str | os.PathLike[str]) -> ImageClassifier:
     if name == "paper":
-        return ImageClassifier(ObjectBank(detectors), LearnedPoolingClassifier(pooling="max"))
-    encoder = default_encoder((*_SPORTS_SIZE, 3))
+        classifier = LearnedPoolingClassifier(
+            pooling="max",
+            init_regions="quadrants",
+            root=1,
+            solver=SGD(learning_rate=15),
+            max_iter=8,
+            early_stopping=False,
+            alpha=0.3,
+        )
+        return ImageClassifier(ObjectBank(detectors), classifier)
+    n_views, n_mixed = (2, 256) if name == "fast" else (8, 512)
     return ImageClassifier(
-        encoder, LearnedPoolingClassifier(), augment="mirror", image_size=_SPORTS_SIZE
+        default_encoder((*_SPORTS_SIZE, 3)),
+        LearnedPoolingClassifier(n_mixed_channels=n_mixed, early_stopping=False),
+        augment=Augmentation(mirror=True, n_views=n_views, zoom=0.2),
+        image_size=_SPORTS_SIZE,
     )
 
 

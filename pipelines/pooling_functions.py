@@ -73,9 +73,9 @@ def build(study):
 
 CIFAR-10 at {N_ATOMS} atoms, with {N_PASSES} passes and {N_RUNS} seeds. In windows, the function
 takes the place of the fixed pre-pooling, from 27x27 to 9x9, ahead of four sum regions. In the
-regions, it follows that pre-pooling. Runs of one seed share their dictionary, so gains are paired by
-seed. Seconds are those of training. Peak memory is that of arrays in a fit on 8,192 maps, besides
-the maps.
+regions, it follows that pre-pooling. Runs of one seed share their dictionary, so gains are paired
+by seed. Seconds are those of training. Peak memory is that of arrays in a fit on 8,192 maps,
+besides the maps.
 
 The paper trained a VGG16, with five pooling layers and trained filters around them, on 200 classes
 of Open Images. Here there is one such layer, on fixed codes, so nothing else can adapt to it.

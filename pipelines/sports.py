@@ -50,9 +50,9 @@ def build(study):
     source = "UIUC Sports."
     if not published:
         source = (
-            f"**These figures come from `{Path(study.photographs or 'digits').name}`, not from UIUC "
-            "Sports**, and do not compare with the paper's 79.4 for learned regions and 76.3 for "
-            "the pyramid."
+            f"**These figures come from `{Path(study.photographs or 'digits').name}`, not from "
+            "UIUC Sports.**\nThey do not compare with the paper's 79.4 for learned regions and "
+            "76.3 for the pyramid."
         )
     return f"""## Photographs
 

@@ -3,9 +3,12 @@ import sys
 import types
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+from test_image_files import stripes
 
+import learnpool
 from learnpool import datasets
 
 ROOT = Path(__file__).parents[1]
@@ -22,3 +25,19 @@ def test_the_examples_run(page, digits, tmp_path, monkeypatch):
     )
     assert blocks
     exec("\n".join(blocks), vars(sys.modules["example"]))
+    plt.close("all")
+
+
+def test_the_pretrained_example_runs(tmp_path, monkeypatch, capsys):
+    pytest.importorskip("timm", reason="needs timm, and downloads its weights")
+    monkeypatch.chdir(tmp_path)
+    stripes(tmp_path / "photos", n=10)
+    page = (ROOT / "docs/photographs.md").read_text(encoding="utf-8")
+    exec(*re.findall(r"```python\n(.*?)```", page, re.DOTALL), {})
+    assert float(capsys.readouterr().out) > 0.9
+
+
+def test_the_reference_names_everything():
+    page = "".join((ROOT / f"docs/{name}.md").read_text("utf-8") for name in ("reference", "guide"))
+    modules = (learnpool, learnpool.datasets, learnpool.plotting)
+    assert [name for module in modules for name in module.__all__ if name not in page] == []

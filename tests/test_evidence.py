@@ -24,20 +24,29 @@ def test_a_dark_class_is_not_taken_for_another_scale():
     assert not ImageClassifier(random_state=0).fit(X, y).predict(X[y == 0]).any()
 
 
-@pytest.mark.parametrize(("n", "side"), [(80, 48), (80, 160), (2600, 24)])
+def plant(X, corners):
+    for image, (top, left) in zip(X, corners, strict=True):
+        image[top : top + 4, left : left + 4] += 80
+
+
+@pytest.mark.parametrize(("n", "side"), [(80, 48), (80, 160), (400, 96), (2600, 24)])
 def test_a_small_defect_whose_place_is_the_class(n, side):
     X, y = surfaces(n + 100, side)
     jitter = np.random.default_rng(1).integers(-1, 2, (len(X), 2))
-    corners = np.array([[side // 8, side // 8], [side // 8, 3 * side // 8]])[y] + jitter
-    for image, (top, left) in zip(X, corners, strict=True):
-        image[top : top + 4, left : left + 4] += 80
+    plant(X, np.array([[side // 8, side // 8], [side // 8, 3 * side // 8]])[y] + jitter)
+    assert ImageClassifier(random_state=0).fit(X[:n], y[:n]).score(X[n:], y[n:]) > 0.95
+
+
+@pytest.mark.parametrize(("n", "side"), [(100, 64), (1000, 24)])
+def test_evidence_finds_a_defect_anywhere(n, side):
+    X, y = surfaces(n + 20, side)
+    corners = np.random.default_rng(1).integers(2, side - 6, (len(X) // 2, 2))
+    plant(X[1::2], corners)
     model = ImageClassifier(random_state=0).fit(X[:n], y[:n])
-    assert model.score(X[n:], y[n:]) > 0.95
-    # That the other class's place is clean is evidence too.
-    for i in range(n, n + 4):
-        values = evidence_map(model, X[i]).values
-        top, left = corners[i]
-        assert values[top : top + 4, left : left + 4].mean() > np.quantile(values, 0.9)
+    for image, corner in zip(X[n + 1 :: 2], corners[n // 2 :], strict=True):
+        values, _, label = evidence_map(model, image)
+        peak = np.unravel_index(values.argmax(), values.shape)
+        assert (label, np.abs(peak - corner - 1.5).max() < side / 6) == (1, True)
 
 
 @pytest.mark.parametrize(
@@ -45,7 +54,7 @@ def test_a_small_defect_whose_place_is_the_class(n, side):
     [
         ({"root": 1}, None, 1e-3),
         ({"root": 1, "window_pooling": "max"}, "mirror", 1e-3),
-        ({"n_mixed_channels": 16}, "mirror", 0.02),
+        ({"n_mixed_channels": 16, "mixing_window": 2}, "mirror", 0.02),
         ({"pooling": "max"}, None, 0.2),
     ],
 )

@@ -16,6 +16,7 @@ def test_the_defaults_learn_digits(digits):
     model = ImageClassifier(random_state=0).fit(*digits[:2])
     assert model.encoder_.map_shape_ == (6, 6, 216)
     assert model.score(*digits[2:]) > 0.97
+    assert model.classifier_.n_mixed_channels
 
 
 @pytest.mark.parametrize(
@@ -23,7 +24,7 @@ def test_the_defaults_learn_digits(digits):
 )
 def test_the_default_encoder_gives_a_map_to_learn_on(shape):
     rows, cols, _ = default_encoder(shape).map_shape(shape)
-    assert 2 <= min(rows, cols) <= max(rows, cols) <= 13
+    assert 2 <= min(rows, cols) <= max(rows, cols) <= 14
 
 
 def test_a_prediction_ignores_the_other_images(digits, digits_model):

@@ -5,6 +5,7 @@ import pytest
 import reference
 from hypothesis import given
 from hypothesis import strategies as st
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.preprocessing import FunctionTransformer
 
@@ -21,16 +22,20 @@ from learnpool.backends import Codes, Pairing, cpu_bytes, open_backend, to_numpy
 from learnpool.training.mixing import Mixer, Mixing
 
 
-def test_value_and_gradients(backend):
+@pytest.mark.parametrize("window", [1, 2])
+def test_value_and_gradients(backend, window):
     rng = np.random.default_rng(0)
-    x, upstream = rng.normal(size=(3, 4, 5)), rng.normal(size=(3, 4, 2))
-    weights, bias, mean, scale = (rng.normal(size=shape) for shape in [(5, 2), 2, 5, 5])
+    x, upstream = rng.normal(size=(3, 6, 5)), rng.normal(size=(3, (3 - window) * (4 - window), 2))
+    n = 5 * window**2
+    weights, bias, mean, scale = (rng.normal(size=shape) for shape in [(n, 2), 2, n, n])
 
     def expected(x, weights, bias):
+        x = sliding_window_view(x.reshape(3, 2, 3, 5), (window, window), (1, 2))
+        x = np.moveaxis(x, 3, 5).reshape(3, -1, n)
         roots = np.sign(x) * (np.sqrt(np.abs(x) + 1e-3) - np.sqrt(1e-3))
         return np.maximum((roots - mean) * scale @ weights + bias, 0)
 
-    stage = Mixing(backend, Mixer(weights, bias, mean, scale))
+    stage = Mixing(backend, Mixer(weights, bias, mean, scale, window), (2, 3))
     stage.passes_gradient = True
     mixed, backward = stage.forward(Codes.plain(backend.xp, backend.asarray(x, np.float32)))
     point = {"x": x, "weights": weights, "bias": bias}
@@ -141,15 +146,22 @@ def test_mirroring_permutes_a_closed_dictionarys_channels(device, dictionary, en
     assert_allclose(encoder.transform(images[:, :, ::-1]), permuted, atol=2e-3)
 
 
-def test_a_view_shifts_and_mirrors():
+def test_a_view_shifts_zooms_and_mirrors():
     image = np.arange(12).reshape(1, 3, 4)
-    assert_array_equal(View(1, -1, True)(image), image[:, [1, 0, 1]][:, :, [2, 3, 2, 1]])
+    expected = image[:, [1, 0, 1]][:, :, [2, 3, 2, 1]]
+    assert_allclose(View((1, -1), mirrored=True)(image), expected, atol=1e-5)
+    ramp = np.tile(np.arange(21.0)[:, None], (1, 5, 1, 2))
+    assert_allclose(View(zoom=(1, 2))(ramp), 5 + ramp / 2, atol=1e-4)
 
 
 @pytest.mark.parametrize(
     ("encoder", "settings", "n_encodings"),
     [
-        (PatchEncoder(16, patch_size=3, prepool=1), {"n_mixed_channels": 64}, 2),
+        (
+            PatchEncoder(16, patch_size=3, prepool=1),
+            {"n_mixed_channels": 64, "mixing_window": 2},
+            2,
+        ),
         (PatchEncoder(15, patch_size=3, prepool=1), {}, 4),
         (PatchEncoder(16, patch_size=3, prepool=1), {"channel_batch_size": 8}, 4),
         (FunctionTransformer(), {"n_regions": 16, "n_mixed_channels": 4}, 4),
@@ -162,7 +174,7 @@ def test_a_mirrored_model_scores_mirror_images_alike(
     model = ImageClassifier(
         encoder,
         LearnedPoolingClassifier(max_iter=3, **settings),
-        augment=Augmentation(mirror=True, shift=0.1, n_views=2, mask=0.3),
+        augment=Augmentation(mirror=True, shift=0.1, n_views=2, zoom=0.1, mask=0.3),
         device=device,
         random_state=0,
     )

@@ -203,7 +203,7 @@ def gradients(
     start: int,
     stop: int,
 ) -> None:
-    """``for_layer`` has a row for each code, one for the bias, and spare ones up to a whole tile."""
+    """``for_layer`` has a row for each code, one for the bias, and spare ones to fill a tile."""
     (n_positions, n_regions, width), n_cells = regions.shape, len(cells)
     firsts, region_size = (
         np.minimum(np.arange(start, stop, STRIP), width - STRIP),

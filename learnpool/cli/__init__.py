@@ -135,13 +135,14 @@ def fit(
     from learnpool.image_classifier import ImageClassifier
 
     model = ImageClassifier(
+        class_weight="balanced" if class_weight == "balanced" else None,
         image_size=image_size,
         memory_budget=memory_budget,
         device=device.value,
         random_state=seed,
         verbose=1,
     )
-    fit_folder(folder, model, "balanced" if class_weight == "balanced" else None, out, page)
+    fit_folder(folder, model, out, page)
 
 
 @app.command()

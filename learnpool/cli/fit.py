@@ -15,7 +15,6 @@ from learnpool.comparison import compare_classifiers
 from learnpool.datasets import load_image_folder
 from learnpool.datasets.folders import has_test_classes
 from learnpool.datasets.image_files import image_sizes
-from learnpool.defaults import default_classifier
 from learnpool.encoding.resizing import ImageFormat
 from learnpool.image_classifier import ImageClassifier
 from learnpool.persistence import save
@@ -60,9 +59,7 @@ def _report_sizes(paths: Array, image_format: ImageFormat) -> None:
         _say(f"resizing the images to {width}x{height} pixels.")
 
 
-def fit_folder(
-    folder: Path, model: ImageClassifier, class_weight: str | None, out: Path, page: Path
-) -> None:
+def fit_folder(folder: Path, model: ImageClassifier, out: Path, page: Path) -> None:
     """Score a model on images that it has not seen, then save it and the report."""
     data = load_image_folder(folder)
     if data.ignored:
@@ -85,9 +82,7 @@ def fit_folder(
         train, X_test, truth = (X[~held], train[1][~held]), X[held], data.target[held]
     elif n_shared := sum(map(set(_digests(X)).__contains__, _digests(X_test))):
         _say(f"{n_shared:,} test image(s) are also training images, which flatters the scores.")
-    classifiers = {LEARNED: default_classifier(len(X))} | fixed_baselines("soft", "whole")
-    for classifier in classifiers.values():
-        classifier.class_weight = class_weight
+    classifiers = {LEARNED: None} | fixed_baselines("soft", "whole")
     results = compare_classifiers(model, classifiers, train, (X_test, names[truth]))
     scored, scores = results[LEARNED].model, results[LEARNED].scores
     right = scores.argmax(axis=1) == truth
@@ -103,7 +98,10 @@ def fit_folder(
     for row in rows:
         table.add_row(*(cell.encode(errors="replace").decode() for cell in row))
     console().print(table, summary, soft_wrap=True)
-    final = scored if test else clone(scored).fit(X, names[data.target])
+    final = scored
+    if not test:
+        final = clone(scored).set_params(classifier=clone(scored.classifier_).set_params(verbose=0))
+        final.fit(X, names[data.target])
     final.image_format_ = image_format
     save(quiet(final), out)
     write_report(outcome, page)

@@ -31,7 +31,7 @@ def _atoms(encoder: Any, owner: Any, channels: Array) -> Array:
     if getattr(owner, "mixing_", None) is None:
         return channel_pictures(encoder, channels)
     strongest = np.argsort(-owner.mixing_.weights[:, channels], axis=0)[:_STRONGEST].T
-    pictures = channel_pictures(encoder, strongest.reshape(-1))
+    pictures = channel_pictures(encoder, strongest.reshape(-1) % encoder.map_shape_[2])
     return np.array([mosaic(row, len(row)) for row in np.split(pictures, len(channels))])
 
 

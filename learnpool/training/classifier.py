@@ -46,8 +46,15 @@ from learnpool.validation import (
 SOLVERS: dict[str, type[Solver]] = {"sgd": SGD, "lbfgs": LBFGS}
 
 
-def _resolve_alpha(alpha: float | str, n_features: int, n_images: int) -> float:
-    return float(0.5 * n_features**0.5 / n_images if alpha == "auto" else alpha)
+# Automatic penalties, in units of sqrt(features) / images: in training, and where the final starts.
+_ALPHA, _MIXED_ALPHA = (0.5, 0.5), (4.0, 10.0)
+
+
+def _resolve_alpha(
+    alpha: float | str, pooler: Pooler, n_features: int, n_images: int, final: bool
+) -> float:
+    factor = (_MIXED_ALPHA if pooler.mixer else _ALPHA)[final]
+    return float(factor * n_features**0.5 / n_images if alpha == "auto" else alpha)
 
 
 class LearnedPoolingClassifier(
@@ -75,6 +82,8 @@ class LearnedPoolingClassifier(
     n_mixed_channels : int, optional
         Add ``relu(B v + b)`` at every position, with ``v`` the standardised root of the codes, and
         learn regions for its output.
+    mixing_window : int
+        The side of the square of neighbouring positions whose channels make up ``v``.
     smoothness, region_l2 : float
         The penalties above. The default solver keeps regions smooth without them.
     penalties : sequence of Penalty
@@ -84,7 +93,8 @@ class LearnedPoolingClassifier(
     final_alpha : "auto" or float, optional
         The final classifier's penalty, where it is not ``alpha``.
     root : {"auto", 1, 2, 4}
-        The degree of the root of the pooled features. "auto" is 4 from 64 channels on, else 2.
+        The degree of the root of the pooled features. "auto" is 4 for 64 or more unmixed
+        channels, with at most 20 classes or in batches, and otherwise 2.
     standardize : bool
         Whether features are standardised while regions train. The final classifier's always are.
     loss : {"softmax", "squared_hinge"}
@@ -142,6 +152,7 @@ class LearnedPoolingClassifier(
         pooling: str | PoolingFunction = "sum",
         window_pooling: str | PoolingFunction | WindowPooling | None = None,
         n_mixed_channels: int | None = None,
+        mixing_window: int = 1,
         smoothness: float = 0.0,
         region_l2: float = 0.0,
         penalties: Sequence[Penalty] = (),
@@ -168,6 +179,7 @@ class LearnedPoolingClassifier(
         self.pooling = pooling
         self.window_pooling = window_pooling
         self.n_mixed_channels = n_mixed_channels
+        self.mixing_window = mixing_window
         self.smoothness = smoothness
         self.region_l2 = region_l2
         self.penalties = penalties
@@ -256,11 +268,12 @@ class LearnedPoolingClassifier(
         map_shape, n = data.store.map_shape, len(data.rows)
         needs = self.plan(backend, map_shape, classes, data.labels)
         weights = self._class_weights(classes, data.labels)
-        search = self._final_alpha() == "auto"
         start = self.start(map_shape, seed)
+        # A mixing layer fits the images that it has seen too well for them to judge anything.
+        search = self._final_alpha() == "auto" and (self.early_stopping or not start.mixer)
         if not search and not (start.trains and self.early_stopping):
             data = data.without_validation()
-        root = self._root(start)
+        root = self._root(start, len(classes))
         with budget.work_space(needs.work):
             trained = Trained(start, np.empty(0), np.empty(0))
             if start.trains:
@@ -271,7 +284,9 @@ class LearnedPoolingClassifier(
                     mean, scale = fill_features(backend, data, chain, root, table, advance)
                 with monitor.stage("classifier"):
                     loss = LOSSES[self.loss](backend, weights, self.label_smoothing)
-                    alpha = _resolve_alpha(self._final_alpha(), pooler.n_features, data.n_train)
+                    alpha = _resolve_alpha(
+                        self._final_alpha(), pooler, pooler.n_features, data.n_train, final=True
+                    )
                     final = fit_final(backend, table, data, loss, weights, alpha, search, seed)
             self.mean_map_ = mean_map(backend, data, chain)
         self.pooling_weights_, self.pooling_ = pooler.regions, pooler.function
@@ -307,8 +322,8 @@ class LearnedPoolingClassifier(
         named = (Smoothness(self.smoothness), RegionL2(self.region_l2))
         terms = Terms(
             penalties=(*(penalty for penalty in named if penalty.strength), *self.penalties),
-            alpha=_resolve_alpha(self.alpha, n_features, data.n_train),
-            root=self._root(start),
+            alpha=_resolve_alpha(self.alpha, start, n_features, data.n_train, final=False),
+            root=self._root(start, len(class_weights)),
             standardize=self.standardize,
             label_smoothing=self.label_smoothing,
             class_weights=class_weights,
@@ -337,8 +352,9 @@ class LearnedPoolingClassifier(
             window = replace(window, function=filled)
         if self.n_mixed_channels is not None:
             check_count("n_mixed_channels", self.n_mixed_channels)
-            mixer = Mixer.random(n_channels, self.n_mixed_channels, seed)
-            n_channels = int(self.n_mixed_channels)
+            check_count("mixing_window", self.mixing_window)
+            mixer = Mixer.random(n_channels, self.n_mixed_channels, int(self.mixing_window), seed)
+            grid, n_channels = mixer.windows(grid).grid, int(self.n_mixed_channels)
         function = choose_part("pooling", self.pooling, PoolingFunction, POOLING_FUNCTIONS)
         regions = make_regions(
             "init_regions", self.init_regions, self.n_regions, (*grid, n_channels), function, seed
@@ -354,9 +370,10 @@ class LearnedPoolingClassifier(
             raise ValueError("n_channel_splits above 1 needs pooling functions that do not train.")
         return start
 
-    def _root(self, start: Pooler) -> int:
-        n_channels = start.regions.shape[3]
-        return (4 if n_channels >= 64 else 2) if self.root == "auto" else int(self.root)
+    def _root(self, start: Pooler, n_classes: int) -> int:
+        many_codes = start.regions.shape[3] >= 64 and not start.mixer
+        suits = n_classes <= 20 or self.channel_batch_size
+        return (4 if many_codes and suits else 2) if self.root == "auto" else int(self.root)
 
     def _final_alpha(self) -> float | str:
         return self.alpha if self.final_alpha is None else self.final_alpha
@@ -383,10 +400,10 @@ class LearnedPoolingClassifier(
         chain = Chain(*self.chains(backend))
         return lambda codes: chain.forward(codes)[0][0]
 
-    def store_scores(self, backend: Backend, store: CodeStore) -> Array:
-        """Return the scores of every image in a store."""
-        n, scorer = store.table.shape[0], self.scorer(backend)
-        batches = store.batches(backend, np.arange(n), spans(n, store.block_size(backend)))
+    def store_scores(self, backend: Backend, store: CodeStore, rows: Array) -> Array:
+        """Return the scores of some images in a store."""
+        scorer = self.scorer(backend)
+        batches = store.batches(backend, rows, spans(len(rows), store.block_size(backend)))
         return np.concatenate([to_numpy(scorer(codes)) for codes in batches])
 
     def check_input(self, X: Any) -> Array:
@@ -400,7 +417,7 @@ class LearnedPoolingClassifier(
         maps = self.check_input(X)
         store = CodeStore.of_array(maps, self.code_scale_)
         with open_backend(self.device, self.n_jobs) as backend:
-            return self.store_scores(backend, store)
+            return self.store_scores(backend, store, np.arange(len(maps)))
 
     def transform(self, X: Any) -> Array:
         """Return the pooled features ``a`` (n, regions * channels), before the root and scaling.

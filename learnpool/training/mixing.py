@@ -8,6 +8,7 @@ from operator import add
 import numpy as np
 
 from learnpool.backends import Array, Backend, Codes, spans, to_numpy
+from learnpool.pooling.windows import Windows, sliding_windows
 from learnpool.training.stages import Backward, Parameter, Regions, Role, Stage
 
 SAMPLED_POSITIONS = 16_384
@@ -19,23 +20,31 @@ _MOST_TASKS = 8
 class Mixer:
     """``relu((root - mean) * scale @ weights + bias)``, with ``weights`` (channels, mixed).
 
-    The root of a rounded code is its byte.
+    The root of a rounded code is its byte. The channels are those of ``window`` by ``window``
+    neighbouring cells, one cell after another.
     """
 
     weights: Array
     bias: Array
     mean: Array
     scale: Array
+    window: int = 1
 
     @classmethod
-    def random(cls, n_channels: int, n_mixed: int, seed: int) -> "Mixer":
+    def random(cls, n_channels: int, n_mixed: int, window: int, seed: int) -> "Mixer":
         """Return a layer to train, which has yet to ``measure`` its input."""
+        n_channels *= window**2
         weights = np.random.default_rng(seed).standard_normal((n_channels, n_mixed), np.float32)
         bias, mean = np.zeros(n_mixed, np.float32), np.zeros(n_channels, np.float32)
-        return cls(weights / np.float32(n_channels**0.5), bias, mean, mean + 1)
+        return cls(weights / np.float32(n_channels**0.5), bias, mean, mean + 1, window)
+
+    def windows(self, grid: tuple[int, ...]) -> Windows:
+        """Return the cells of a map that each mixed position reads."""
+        return sliding_windows(grid, self.window, 1, covering=False)
 
     def check(self, n_channels: int, n_mixed: int) -> None:
         """Refuse arrays of other shapes."""
+        n_channels *= self.window**2
         shapes = [array.shape for array in (self.weights, self.bias, self.mean, self.scale)]
         if shapes != [(n_channels, n_mixed), (n_mixed,), (n_channels,), (n_channels,)]:
             raise ValueError(f"The mixing layer does not map {n_channels} to {n_mixed} channels.")
@@ -44,8 +53,9 @@ class Mixer:
 class Mixing(Stage):
     """From codes to mixed codes."""
 
-    def __init__(self, backend: Backend, mixer: Mixer) -> None:
-        self._backend = backend
+    def __init__(self, backend: Backend, mixer: Mixer, grid: tuple[int, ...]) -> None:
+        self._backend, self._grid, self._window = backend, grid, mixer.window
+        self._members = backend.asarray(mixer.windows(grid).members)
         self.weights, self.bias, self.mean, self.scale = (
             backend.asarray(array, np.float32).copy()
             for array in (mixer.weights, mixer.bias, mixer.mean, mixer.scale)
@@ -57,9 +67,28 @@ class Mixing(Stage):
 
     def export(self) -> Mixer:
         """Return the layer as it is now."""
-        return Mixer(
-            *(to_numpy(a).copy() for a in (self.weights, self.bias, self.mean, self.scale))
-        )
+        arrays = [to_numpy(a).copy() for a in (self.weights, self.bias, self.mean, self.scale)]
+        return Mixer(arrays[0], arrays[1], arrays[2], arrays[3], self._window)
+
+    def _stacked(self, codes: Codes) -> Codes:
+        """Put the channels of each window's cells side by side."""
+        if self._window == 1:
+            return codes
+        xp, (_, n_positions, n_channels) = self._backend.xp, codes.data.shape
+        cells = codes.rows[:, None, None] * n_positions + self._members
+        data = codes.data.reshape(-1, n_channels).take(cells, axis=0)
+        floor, gain = (xp.concatenate([a] * self._window**2) for a in (codes.floor, codes.gain))
+        return Codes(data.reshape(*cells.shape[:2], -1), xp.arange(len(data)), floor, gain)
+
+    def _unstacked(self, gradient: Array) -> Array:
+        """Undo ``_stacked`` for a gradient."""
+        n, size = len(gradient), self._window
+        rows, cols = (side - size + 1 for side in self._grid)
+        parts = gradient.reshape(n, rows, cols, size, size, -1)
+        total = self._backend.xp.zeros((n, *self._grid, parts.shape[5]), np.float32)
+        for down, right in np.ndindex(size, size):
+            total[:, down : down + rows, right : right + cols] += parts[:, :, :, down, right]
+        return total.reshape(n, -1, parts.shape[5])
 
     def _inputs(self, codes: Codes, measure: bool = False) -> Array:
         """Return ``v`` as (n * positions, channels)."""
@@ -79,7 +108,7 @@ class Mixing(Stage):
             parts.append(codes.data[codes.rows[: -(-missing // codes.data.shape[1])]])
         data = self._backend.xp.concatenate(parts)
         sample = replace(codes, data=data, rows=self._backend.xp.arange(len(data)))
-        return self._inputs(sample, measure=True)
+        return self._inputs(self._stacked(sample), measure=True)
 
     def _set_gradients(self, weights: Array, bias: Array) -> None:
         for parameter, gradient in zip(self.parameters, (weights, bias), strict=True):
@@ -87,7 +116,7 @@ class Mixing(Stage):
 
     def fused_with(self, regions: Regions, codes: Codes) -> tuple[Array, Backward] | None:
         """Return ``forward`` of this stage and of sum regions, if the device has a quicker way."""
-        mixer = self._backend.byte_mixer(codes, regions.weights)
+        mixer = self._backend.byte_mixer(self._stacked(codes), regions.weights)
         if mixer is None:
             return None
         pooled = mixer.pool(self.mean, self.scale, self.weights, self.bias)
@@ -102,6 +131,7 @@ class Mixing(Stage):
         return pooled.reshape(len(pooled), -1), backward
 
     def forward(self, codes: Codes) -> tuple[Codes, Backward]:
+        codes = self._stacked(codes)
         backend, xp, n_mixed = self._backend, self._backend.xp, len(self.bias)
         n, (_, n_positions, n_channels) = len(codes.rows), codes.data.shape
         size = max(1, backend.block_bytes // (4 * n_positions * (n_channels + n_mixed)))
@@ -137,7 +167,7 @@ class Mixing(Stage):
             self._set_gradients(
                 *total(backend.map(lambda task: total(map(gradients, task)), tasks))
             )
-            return downstream
+            return self._unstacked(downstream) if self.passes_gradient else None
 
         backend.map(mix, spans(n, size))
         return Codes.plain(xp, mixed), backward

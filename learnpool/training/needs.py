@@ -33,6 +33,7 @@ def estimate_needs(
         # A batch's maps after each stage, in float32, and their gradients.
         work += 12 * min(n_images, sgd.LARGEST_BATCH) * start.regions[0].size
     if start.mixer:
-        n_mixed = len(start.mixer.bias)
-        work += 4 * n_channels * (mixing.SAMPLED_POSITIONS + 8 * n_channels + 16 * n_mixed)
+        n_inputs, n_mixed = start.mixer.weights.shape
+        stacked = min(n_images, sgd.LARGEST_BATCH) * rows * cols
+        work += 4 * n_inputs * (mixing.SAMPLED_POSITIONS + stacked + 8 * n_inputs + 16 * n_mixed)
     return Needs(features=4 * n_images * n_features, work=work)

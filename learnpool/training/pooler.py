@@ -51,6 +51,7 @@ class Pooler:
             self.window.pooling_function.check(members.shape[1], n_channels)
         if self.mixer:
             self.mixer.check(n_channels, n_pooled)
+            grid = self.mixer.windows(grid).grid
         if tuple(grid) != (rows, cols) or not (self.mixer or n_pooled == n_channels):
             raise ValueError(f"Regions of shape {self.regions.shape} do not fit the maps.")
         self.function.check(rows * cols, n_pooled)
@@ -89,7 +90,8 @@ class PoolerChain(Chain):
         self.window = (
             Window(backend, pooler.window, pooler.grid, n_groups) if pooler.window else None
         )
-        self.mixing = Mixing(backend, pooler.mixer) if pooler.mixer else None
+        grid = pooler.window.windows(pooler.grid).grid if pooler.window else pooler.grid
+        self.mixing = Mixing(backend, pooler.mixer, grid) if pooler.mixer else None
         weights, grid = positions_first(backend, pooler.regions), pooler.regions.shape[1:3]
         self.regions = Regions(
             backend, weights, grid, pooler.function, penalties, n_groups, pooler.frozen

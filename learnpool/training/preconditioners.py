@@ -9,6 +9,9 @@ from learnpool.backends import Array, Backend
 _LEAST_DAMPING = 1e-4
 # The share of a gradient's finest detail that survives a blur along one axis.
 _UNBLURRED = 0.02
+# Shares of the mean eigenvalue.
+_INPUT_DAMPING, _GRADIENT_DAMPING = 0.05, 0.01
+_SCATTER_INTERVAL, _SCATTER_MEMORY = 8, 0.9
 
 
 class Covariance:
@@ -71,3 +74,39 @@ class Blur:
         blurred = self._backend.matmul(self._down, weights.reshape(self._grid[0], -1))
         blurred = self._backend.matmul(self._across, blurred.reshape(*self._grid, -1))
         return blurred.reshape(weights.shape)
+
+
+class Mixed:
+    """Whitens the gradient (channels, mixed) of a mixing layer on both sides.
+
+    One side is the inverse covariance of the layer's ``inputs``. The other is the inverse root of
+    the recent gradients' own scatter, as in Shampoo, so that the mixed channels move apart.
+    """
+
+    def __init__(self, backend: Backend, inputs: Array, n_mixed: int) -> None:
+        self._backend, self._n_calls = backend, 0
+        scatter = backend.matmul(inputs.T, inputs)
+        self._before = self._inverse_power(scatter, _INPUT_DAMPING, 1.0)
+        self._scatter = backend.xp.zeros((n_mixed, n_mixed), np.float32)
+        self._after: Array = None
+
+    def _inverse_power(self, scatter: Array, damping: float, power: float) -> Array:
+        xp = self._backend.xp
+        values, vectors = (part[0] for part in self._backend.eigh(scatter[None]))
+        values = xp.maximum(values, 0)
+        gains = (values / (values.mean() + 1e-30) + damping) ** -power
+        gains /= gains.mean()
+        return self._backend.asarray(self._backend.matmul(vectors * gains, vectors.T), np.float32)
+
+    def renew(self) -> None:
+        """Take in the gradients so far. This waits for a GPU."""
+        if self._n_calls:
+            self._after = self._inverse_power(self._scatter, _GRADIENT_DAMPING, 0.5)
+
+    def __call__(self, gradient: Array) -> Array:
+        matmul = self._backend.matmul
+        whitened = matmul(self._before, gradient)
+        if self._n_calls % _SCATTER_INTERVAL == 0:
+            self._scatter = _SCATTER_MEMORY * self._scatter + matmul(whitened.T, whitened)
+        self._n_calls += 1
+        return whitened if self._after is None else matmul(whitened, self._after)

@@ -9,13 +9,11 @@ from learnpool.backends import Array
 from learnpool.progress import Advance
 from learnpool.training.history import History
 from learnpool.training.objective import Objective
-from learnpool.training.preconditioners import Blur, Covariance
+from learnpool.training.preconditioners import Blur, Covariance, Mixed
 from learnpool.training.solver import Solver
 from learnpool.training.stages import Parameter, Role
 from learnpool.validation import check_count, check_number
 
-KNOBS = {}
-K = KNOBS.get
 RANK = 256
 """The eigenvectors of the features' covariance that precondition the classifier's steps."""
 
@@ -23,6 +21,8 @@ LARGEST_BATCH = 256
 
 _MOMENTUM = 0.9
 _GRADIENT_MEMORY = 0.99
+# In units of the weights at the start.
+_MIXING_REACH = 5.0
 _WARM_UP = 0.05
 _FEWEST_STEPS = 300
 _RUNS_PER_BATCH = 4
@@ -76,6 +76,7 @@ class SGD(Solver):
             # The features change most at first: renew before passes 0, 1, 2, 4, 8 and so on.
             if done & (done - 1) == 0:
                 descent.precondition(sample)
+            descent.renew_mixing()
             loss = descent.run_pass(objective.backend.asarray(brakes, np.float32))
             sample = objective.calibrate()
             history.record(loss)
@@ -101,7 +102,7 @@ class Descent:
         images_a_feature = n_images / objective.n_joined_features
         reach = min(0.11 * images_a_feature**0.5, 1.25)
         self._rate = float(settings.learning_rate / self._n_steps**0.5)
-        self._reach = reach * K("reach", 1)
+        self._reach = reach
         automatic = np.clip(0.4 * images_a_feature**-0.2, 0.11, 0.22)
         width = automatic if settings.blur == "auto" else settings.blur
         self._blur = Blur(backend, objective.pooler.regions.grid, float(width)) if width else None
@@ -110,14 +111,13 @@ class Descent:
         self._mean_squares = backend.xp.zeros(
             (len(objective.parameters), objective.n_groups), np.float32
         )
-        if objective.mixing_inputs is not None:
-            v = objective.mixing_inputs
-            cov = Covariance(backend, v[None], 4096, seed)
-            self._whitener = cov.solve(
-                np.eye(v.shape[1], dtype="f4")[None], K("damp", 0.05), K("pow", 1)
-            )[0]
-            self._R = 0
-            self._L = 0
+        if mixing := objective.pooler.mixing:
+            self._mixed = Mixed(backend, objective.mixing_inputs, len(mixing.bias))
+
+    def renew_mixing(self) -> None:
+        """Bring a mixing layer's preconditioner up to date."""
+        if self._objective.pooler.mixing:
+            self._mixed.renew()
 
     def precondition(self, sample: Array) -> None:
         """Fit the classifier's preconditioner to a sample of the current features."""
@@ -154,31 +154,12 @@ class Descent:
             case Role.COEF:
                 coef = gradient.reshape(self._objective.linear.coef.shape)
                 whitened = self._covariance.solve(coef, self._damping)
-                return whitened.reshape(gradient.shape), self._coef_rate * K("coef", 1)
+                return whitened.reshape(gradient.shape), self._coef_rate
             case Role.REGIONS if self._blur:
                 gradient = self._blur(gradient)
             case Role.MIXING:
-                g = backend.matmul(self._whitener, gradient[:, 0])
-                if K("shampoo", 0):
-
-                    def root(S, p):
-                        e, V = np.linalg.eigh(S)
-                        e = np.maximum(e, 0)
-                        e = e / e.mean()
-                        return ((V * (e + K("eps", 0.01)) ** -p) @ V.T).astype("f4")
-
-                    if self._step % 4 == 1:
-                        self._R = 0.9 * self._R + backend.matmul(g.T, g)
-                    if self._step % 40 == 1:
-                        self._Ri = root(
-                            self._R + 1e-20 * np.eye(len(self._R), dtype="f4"), K("shampoo", 0)
-                        )
-                    g = backend.matmul(g, self._Ri)
-                gradient = g[:, None]
-                reach = K("mix", 4) / len(g) ** 0.5
-                if K("wd", 0):
-                    pr = self._step / (self._n_steps + 1)
-                    parameter.value *= np.float32(1 - K("wd", 0) * 2 * (1 - pr) / self._n_steps)
+                gradient = self._mixed(gradient[:, 0])[:, None]
+                reach = _MIXING_REACH / len(gradient) ** 0.5
         square = backend.xp.einsum("ogi,ogi->g", gradient, gradient) / gradient[:, 0].size
         mean_square += (1 - _GRADIENT_MEMORY) * (square - mean_square)
         size = backend.xp.sqrt(mean_square / (1 - _GRADIENT_MEMORY**self._step)) + 1e-12
