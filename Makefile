@@ -8,7 +8,7 @@ demo: $(VENV)/.installed
 	$(BIN)/learnpool run digits
 
 test: $(VENV)/.installed-test
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(VENV)/.installed-test
 	$(BIN)/ruff check .

@@ -1,6 +1,6 @@
 """Learned regions against tuned global average pooling, on a frozen ResNet-18. Needs timm.
 
-In the second task position matters: two photographs lie side by side, and the left one's class counts.
+In the second task position matters: of two photographs side by side, the left one's class counts.
 """
 
 import argparse

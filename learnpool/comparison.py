@@ -11,6 +11,7 @@ from sklearn.utils import check_consistent_length
 
 from learnpool.backends import Array, to_numpy
 from learnpool.datasets.image_files import are_paths
+from learnpool.encoded import Source
 from learnpool.image_classifier import ImageClassifier
 from learnpool.progress import Monitor
 from learnpool.scoring import shared_scores
@@ -45,7 +46,7 @@ def compare_classifiers(
     if not classifiers:
         raise ValueError("classifiers must name at least one classifier.")
     check_consistent_length(*test)
-    if not (are_paths(train[0]) or are_paths(test[0])):
+    if not (isinstance(train[0], Source) or are_paths(train[0]) or are_paths(test[0])):
         check_same_shape(check_images(test[0]), check_images(train[0]).shape[1:], model, "images")
     seed = (
         model.random_state if isinstance(model.random_state, int) else draw_seed(model.random_state)

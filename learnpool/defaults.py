@@ -7,14 +7,15 @@ from learnpool.backends import Array
 from learnpool.encoded import Encoded
 from learnpool.encoding import PatchEncoder
 from learnpool.progress import Monitor
-from learnpool.training import LearnedPoolingClassifier
+from learnpool.training import SGD, LearnedPoolingClassifier
 from learnpool.training.data import TrainingSet
 
 FEWEST_IMAGES_TO_MIX = 300
 
 _BRIGHTNESS_CHANNELS = 16
 _PHOTOGRAPH_SIDE = 128
-_TRIAL_IMAGES, _JUDGED_IMAGES, _N_FOLDS, _TRIAL_PASSES, _FEWEST_A_CLASS = 1500, 200, 3, 6, 6
+_TRIAL_IMAGES, _JUDGED_IMAGES, _N_FOLDS, _FEWEST_A_CLASS = 1500, 200, 3, 6
+_TRIAL_STEPS, _TRIAL_PASSES = 60, (6, 30)
 # A rival must win by this many standard errors, and avoid this share of the mistakes.
 _CLEAR_GAIN, _LEAST_SHARE = 2, 0.25
 
@@ -49,9 +50,8 @@ def _mistakes(encoded: Encoded, classifier: LearnedPoolingClassifier) -> Array:
     n = min(data.n_train, _TRIAL_IMAGES)
     # The images are in random order.
     folds = np.array_split(np.arange(n), _N_FOLDS)[: -(-_N_FOLDS * _JUDGED_IMAGES // n)]
-    trial = clone(classifier).set_params(
-        early_stopping=False, max_iter=_TRIAL_PASSES, class_weight=None
-    )
+    n_passes = int(np.clip(_TRIAL_STEPS // SGD().n_batches(n - len(folds[0])), *_TRIAL_PASSES))
+    trial = clone(classifier).set_params(early_stopping=False, max_iter=n_passes, class_weight=None)
     wrong = []
     for held in folds:
         kept = np.setdiff1d(np.arange(n), held)

@@ -29,11 +29,20 @@ class Source:
     shape: tuple[int, ...]
     format: ImageFormat | None = None
 
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def take(self, chosen: Array) -> "Source":
+        """Return some of the images, which ``ImageClassifier`` then need not read again."""
+        return replace(self, images=self.images[chosen])
+
     @classmethod
     def learn(
         cls, backend: Backend, monitor: Monitor, X: Any, encoder: Any, image_size: Any
     ) -> "Source":
         """Take checked images, or read paths."""
+        if isinstance(X, cls):
+            return X
         if not are_paths(X):
             return cls(X, (*X.shape[1:], 1)[:3])
         if isinstance(encoder, ObjectBank):

@@ -50,7 +50,8 @@ def _of_map(
     )
     cells = to_numpy((slopes.sum(axis=0) * change[0]).sum(axis=1)).astype(float)
     grid, stages = classifier.map_shape_[:2], []
-    for stage in filter(None, (classifier.window_pooling_, classifier.mixing_)):
+    front: tuple[Any, ...] = (classifier.window_pooling_, classifier.mixing_)
+    for stage in filter(None, front):
         members, after, _ = stage.windows(grid)
         stages.append((members, grid[0] * grid[1]))
         grid = after

@@ -162,7 +162,7 @@ class ImageClassifier(ScoringClassifier, BaseEstimator):
         """
         check_choice("round_codes", self.round_codes, (True, False))
         augmentation, cache = Augmentation.of(self.augment), cache_folder(self.memory)
-        X = X if are_paths(X) else check_images(X, as_given=True)
+        X = X if isinstance(X, Source) or are_paths(X) else check_images(X, as_given=True)
         classes, labels = encode_labels(y, len(X))
         classifiers = [c for model in (self, *also_for) for c in model._classifiers(len(X))]
         varies = augmentation != Augmentation()

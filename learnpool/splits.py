@@ -8,8 +8,8 @@ from sklearn.base import clone
 
 from learnpool.backends import Array, to_numpy
 from learnpool.comparison import Result, compare_classifiers
+from learnpool.encoded import Source
 from learnpool.encoding import ObjectBank
-from learnpool.encoding.resizing import ImageFormat
 from learnpool.image_classifier import ImageClassifier
 from learnpool.training import LearnedPoolingClassifier
 from learnpool.validation import check_count
@@ -77,10 +77,8 @@ def compare_on_splits(
     if isinstance(model.encoder, ObjectBank):
         yield from _with_object_bank(model, classifiers, paths, y, splits)
         return
-    with model.open() as (backend, monitor), monitor.stage("reading", len(paths)) as advance:
-        image_format, X = ImageFormat.learn(backend, paths, model.image_size, advance)
+    with model.open() as (backend, monitor):
+        source = Source.learn(backend, monitor, paths, model.encoder, model.image_size)
     for train, test in splits:
-        results = compare_classifiers(model, classifiers, (X[train], y[train]), (X[test], y[test]))
-        for result in results.values():
-            result.model.image_format_ = image_format
-        yield results
+        parts = (source.take(train), y[train]), (source.images[test], y[test])
+        yield compare_classifiers(model, classifiers, *parts)

@@ -1,3 +1,4 @@
+import signal
 import sys
 
 import host_cupy
@@ -6,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from sklearn.datasets import load_digits
 
-from learnpool import ImageClassifier, PatchEncoder, backends
+from learnpool import ImageClassifier, LearnedPoolingClassifier, PatchEncoder, backends
 from learnpool.backends import cuda, open_backend
 
 matplotlib.use("agg")
@@ -23,6 +24,11 @@ settings.load_profile("quick")
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="run the GPU tests on a card")
+
+
+def pytest_configure():
+    # A shell's background job ignores Ctrl-C, and the tests that send one would never end.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_report_header(config):
@@ -93,4 +99,4 @@ def digits():
 @pytest.fixture(scope="session")
 def digits_model(digits):
     encoder = PatchEncoder(16, patch_size=3, prepool=1)
-    return ImageClassifier(encoder, random_state=0).fit(*digits[:2])
+    return ImageClassifier(encoder, LearnedPoolingClassifier(), random_state=0).fit(*digits[:2])

@@ -55,7 +55,11 @@ def test_labels_and_parameters_keep_their_types(tmp_path, labels):
 
 
 @pytest.mark.parametrize(
-    "name", ["image_classifier", "patch_encoder", "learned_pooling", "fixed_pooling"]
+    "name",
+    [
+        *("image_classifier", "mixed_files", "descriptors", "object_bank", "patch_encoder"),
+        *("learned_pooling", "fixed_pooling", "gated_pooling", "ordinal_pooling", "branch_pooling"),
+    ],
 )
 def test_files_of_format_1_open(name):
     model = load(MODELS / f"format1_{name}.npz")
@@ -106,7 +110,7 @@ def test_every_array_that_a_kernel_reads_is_checked(path, digits_model, damage):
             for key, array in file.items()
             if array.dtype == np.float32 and array.shape != curves
         ]
-    assert len(keys) == 10
+    assert len(keys) == 11
     for key in keys:
         path.write_bytes(original)
         rewrite(path, lambda _, arrays, key=key: arrays.update({key: damage(arrays[key])}))

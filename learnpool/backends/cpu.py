@@ -129,7 +129,10 @@ class CpuBackend(Backend):
         out = np.empty((n_matrices, n_rows, n_cols), np.float32)
         work = out.size * inner
         if min(n_rows, inner) <= _THIN <= n_cols // 4 and b.flags.c_contiguous:
-            self._over_ranges(cpu_products.combine_rows, n_cols, work, self.asarray(a), b, out)
+            args = (self.asarray(a), b, out)
+            self._over_ranges(
+                cpu_products.combine_rows, n_cols, work, *args, step=cpu_products.WIDTH
+            )
         elif n_cols <= _THIN <= inner // 4 and n_matrices == 1 and a.flags.c_contiguous:
             self._over_ranges(cpu_products.dot_rows, n_rows, work, a, self.asarray(b[0].T), out[0])
         else:

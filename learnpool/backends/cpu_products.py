@@ -7,10 +7,9 @@ import numpy as np
 
 from learnpool.backends.base import Array
 from learnpool.backends.jit import kernel
-from learnpool.backends.simd import load, store, total
+from learnpool.backends.simd import LANES, load, store, total
 
-WIDTH = 16
-_LANES = 8
+WIDTH = 2 * LANES
 # Rows of the long operand that are read side by side: more than this defeats the prefetcher.
 _RUN = 16
 
@@ -60,10 +59,10 @@ def combine_rows(a: Array, b: Array, out: Array, start: int, stop: int) -> None:
 
 @kernel
 def dot_rows(a: Array, b: Array, out: Array, start: int, stop: int) -> None:
-    """Set rows ``start`` to ``stop`` of ``out = a @ b.T``. Rows are at least eight long."""
+    """Set rows ``start`` to ``stop`` of ``out = a @ b.T``. Rows are at least a vector long."""
     n_cols, length = b.shape
     long, short = a.reshape(-1), b.reshape(-1)
-    whole = length // _LANES * _LANES
+    whole = length // LANES * LANES
     for i in range(start, stop, 2):
         below = min(i + 1, stop - 1)
         for j in range(0, n_cols, 5):
@@ -73,18 +72,18 @@ def dot_rows(a: Array, b: Array, out: Array, start: int, stop: int) -> None:
                 min(j + 2, n_cols - 1) * length,
             )
             j3, j4 = min(j + 3, n_cols - 1) * length, min(j + 4, n_cols - 1) * length
-            s0 = s1 = s2 = s3 = s4 = t0 = t1 = t2 = t3 = t4 = 0.0 * load(short, j0, _LANES)
-            for c in range(0, whole, _LANES):
-                x, y = load(long, i * length + c, _LANES), load(long, below * length + c, _LANES)
-                w = load(short, j0 + c, _LANES)
+            s0 = s1 = s2 = s3 = s4 = t0 = t1 = t2 = t3 = t4 = 0.0 * load(short, j0, LANES)
+            for c in range(0, whole, LANES):
+                x, y = load(long, i * length + c, LANES), load(long, below * length + c, LANES)
+                w = load(short, j0 + c, LANES)
                 s0, t0 = s0 + w * x, t0 + w * y
-                w = load(short, j1 + c, _LANES)
+                w = load(short, j1 + c, LANES)
                 s1, t1 = s1 + w * x, t1 + w * y
-                w = load(short, j2 + c, _LANES)
+                w = load(short, j2 + c, LANES)
                 s2, t2 = s2 + w * x, t2 + w * y
-                w = load(short, j3 + c, _LANES)
+                w = load(short, j3 + c, LANES)
                 s3, t3 = s3 + w * x, t3 + w * y
-                w = load(short, j4 + c, _LANES)
+                w = load(short, j4 + c, LANES)
                 s4, t4 = s4 + w * x, t4 + w * y
             upper = (total(s0), total(s1), total(s2), total(s3), total(s4))
             lower = (total(t0), total(t1), total(t2), total(t3), total(t4))

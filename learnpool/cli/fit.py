@@ -3,6 +3,7 @@
 import hashlib
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from rich.table import Table
@@ -15,7 +16,7 @@ from learnpool.comparison import compare_classifiers
 from learnpool.datasets import load_image_folder
 from learnpool.datasets.folders import has_test_classes
 from learnpool.datasets.image_files import image_sizes
-from learnpool.encoding.resizing import ImageFormat
+from learnpool.encoded import Source
 from learnpool.image_classifier import ImageClassifier
 from learnpool.persistence import save
 
@@ -47,8 +48,8 @@ def hold_out(images: Array, labels: Array, seed: int) -> Array:
     return held
 
 
-def _report_sizes(paths: Array, image_format: ImageFormat) -> None:
-    sizes, (height, width, _) = image_sizes(paths), image_format.shape
+def _report_sizes(paths: Array, shape: tuple[int, ...]) -> None:
+    sizes, (height, width, _) = image_sizes(paths), shape
     if n_shrunk := int((sizes.prod(axis=1) > height * width).sum()):
         largest = sizes[sizes.prod(axis=1).argmax()]
         _say(
@@ -59,29 +60,50 @@ def _report_sizes(paths: Array, image_format: ImageFormat) -> None:
         _say(f"resizing the images to {width}x{height} pixels.")
 
 
-def fit_folder(folder: Path, model: ImageClassifier, out: Path, page: Path) -> None:
-    """Score a model on images that it has not seen, then save it and the report."""
+def _read(folder: Path, model: ImageClassifier) -> tuple[Any, Source, tuple[Array, Array] | None]:
+    """Return the listing, its images, and any test images with their classes' numbers."""
     data = load_image_folder(folder)
     if data.ignored:
         _say(
-            f"ignoring {len(data.ignored):,} file(s) that are no images or are in no class, "
-            f"such as {data.ignored[0]}"
+            f"ignoring {len(data.ignored):,} file(s) that are no images or are in no class, such "
+            f"as {data.ignored[0]}"
         )
     test = load_image_folder(folder, subset="test") if has_test_classes(folder) else None
-    names = np.array(data.target_names)
     with model.open() as (backend, monitor):
-        with monitor.stage("reading", len(data.data)) as advance:
-            image_format, X = ImageFormat.learn(backend, data.data, model.image_size, advance)
-        _report_sizes(data.data, image_format)
-        if test:
-            with monitor.stage("reading test", len(test.data)) as advance:
-                X_test, truth = image_format.read(backend, test.data, advance), test.target
-    train, source = (X, names[data.target]), "test"
-    if not test:
-        held, source = hold_out(X, data.target, model.random_state), "held-out"
-        train, X_test, truth = (X[~held], train[1][~held]), X[held], data.target[held]
-    elif n_shared := sum(map(set(_digests(X)).__contains__, _digests(X_test))):
+        source = Source.learn(backend, monitor, data.data, None, model.image_size)
+        _report_sizes(data.data, source.shape)
+        if test is None or source.format is None:
+            return data, source, None
+        with monitor.stage("reading test", len(test.data)) as advance:
+            images = source.format.read(backend, test.data, advance)
+    if n_shared := sum(map(set(_digests(source.images)).__contains__, _digests(images))):
         _say(f"{n_shared:,} test image(s) are also training images, which flatters the scores.")
+    return data, source, (images, test.target)
+
+
+def _print(outcome: Outcome) -> None:
+    header, *rows = outcome.by_class()
+    table = Table(*header)
+    for row in rows:
+        table.add_row(*(cell.encode(errors="replace").decode() for cell in row))
+    console().print(table)
+    console().print(outcome.summary, soft_wrap=True)
+
+
+def fit_folder(folder: Path, model: ImageClassifier, out: Path, page: Path) -> None:
+    """Score a model on images that it has not seen, then save it and the report."""
+    data, source, test = _read(folder, model)
+    names = np.array(data.target_names)
+    y = names[data.target]
+    if test:
+        train, (X_test, truth) = (source, y), test
+    else:
+        held = hold_out(source.images, data.target, model.random_state)
+        train, X_test, truth = (
+            (source.take(~held), y[~held]),
+            source.images[held],
+            data.target[held],
+        )
     classifiers = {LEARNED: None} | fixed_baselines("soft", "whole")
     results = compare_classifiers(model, classifiers, train, (X_test, names[truth]))
     scored, scores = results[LEARNED].model, results[LEARNED].scores
@@ -89,20 +111,14 @@ def fit_folder(folder: Path, model: ImageClassifier, out: Path, page: Path) -> N
     balanced = np.mean([right[truth == label].mean() for label in np.unique(truth)])
     summary = (
         f"Balanced accuracy {balanced:.2%}, accuracy {right.mean():.2%}, on {len(truth):,} "
-        f"{source} images. The saved model is fitted on all {len(X):,} training images."
+        f"{'test' if test else 'held-out'} images. The saved model is fitted on "
+        f"{'the' if test else 'all'} {len(source):,} {'training ' * bool(test)}images."
     )
     accuracies = {name: result.accuracy for name, result in results.items()}
     outcome = Outcome(out.name, summary, scored, accuracies, X_test, truth, scores, names.tolist())
-    header, *rows = outcome.by_class()
-    table = Table(*header)
-    for row in rows:
-        table.add_row(*(cell.encode(errors="replace").decode() for cell in row))
-    console().print(table, summary, soft_wrap=True)
-    final = scored
-    if not test:
-        final = clone(scored).set_params(classifier=clone(scored.classifier_).set_params(verbose=0))
-        final.fit(X, names[data.target])
-    final.image_format_ = image_format
+    _print(outcome)
+    chosen = clone(quiet(scored).classifier_)
+    final = scored if test else clone(model).set_params(classifier=chosen).fit(source, y)
     save(quiet(final), out)
     write_report(outcome, page)
     console().print(f"Wrote {out} and {page}", soft_wrap=True)
