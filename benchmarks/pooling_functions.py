@@ -15,28 +15,29 @@ from learnpool.pooling.trainable import POOLING_FUNCTIONS
 SHAPES = {"small": (64, 8, 8, 200), "large": (32, 56, 56, 128)}
 
 
-def stacked(maps):
-    """The members of 2x2 windows along the first axis. Channels stay innermost."""
+def members(maps):
+    """The members of 2x2 windows. They compile to much faster code apart than stacked."""
     n, rows, cols, channels = maps.shape
     windows = maps.view(n, rows // 2, 2, cols // 2, 2, channels)
-    return torch.stack([windows[:, :, i, :, j] for i in (0, 1) for j in (0, 1)])
+    return [member for row in windows.unbind(2) for member in row.unbind(3)]
 
 
-def by_member(weights):
-    return weights[:, None, None, None]
+def total(terms):
+    return reduce(torch.add, terms)
 
 
 def gated(maps, weights):
-    x = stacked(maps)
-    return torch.lerp(x.amax(0), x.mean(0), (x * by_member(weights)).sum(0).sigmoid())
+    x = members(maps)
+    gate = total(map(torch.mul, x, weights)).sigmoid()
+    return torch.lerp(reduce(torch.maximum, x), total(x) / 4, gate)
 
 
 def ordinal(maps, weights):
     """A sorting network, which is several times as fast as ``torch.sort``."""
-    x = list(stacked(maps))
+    x = members(maps)
     for i, j in [(0, 1), (2, 3), (0, 2), (1, 3), (1, 2)]:
         x[i], x[j] = torch.minimum(x[i], x[j]), torch.maximum(x[i], x[j])
-    return reduce(torch.add, map(torch.mul, x, weights / weights.sum(0)))
+    return total(map(torch.mul, x, weights / weights.sum(0)))
 
 
 def learned_norm(maps, p):
@@ -46,8 +47,10 @@ def learned_norm(maps, p):
 
 
 def smooth_max(maps, tau):
-    x = stacked(maps)
-    return (x * (tau * x).softmax(0)).sum(0)
+    x = members(maps)
+    top = reduce(torch.maximum, [tau * member for member in x]).detach()
+    odds = [(tau * member - top).exp() for member in x]
+    return total(map(torch.mul, x, odds)) / total(odds)
 
 
 def excited_smooth_max(maps, tau, squeeze, excite):

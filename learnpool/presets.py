@@ -19,9 +19,17 @@ def _digits(name: str) -> ImageClassifier:
     )
 
 
+def _cifar_paper(dataset: str) -> ImageClassifier:
+    classifier = LearnedPoolingClassifier(channel_batch_size=40)
+    if dataset == "cifar100":
+        # Smoothing is shared by ten times as many classes. It shrinks the loss, so alpha follows.
+        classifier.set_params(
+            label_smoothing=0.7, alpha=5e-5, final_alpha="auto", solver=SGD(learning_rate=2)
+        )
+    return ImageClassifier(PatchEncoder(1600), classifier)
+
+
 def _cifar(name: str) -> ImageClassifier:
-    if name == "paper":
-        return ImageClassifier(PatchEncoder(1600), LearnedPoolingClassifier(channel_batch_size=40))
     n_atoms, n_views, n_mixed, n_passes = (
         (122, 4, 256, 16) if name == "fast" else (250, 14, 640, 60)
     )
@@ -67,4 +75,6 @@ def preset(
     check_choice("name", name, ("fast", "best", "paper"))
     if dataset == "uiuc-sports":
         return _sports(name, detectors)
-    return _digits(name) if dataset == "digits" else _cifar(name)
+    if dataset == "digits":
+        return _digits(name)
+    return _cifar_paper(dataset) if name == "paper" else _cifar(name)

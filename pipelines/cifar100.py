@@ -2,24 +2,25 @@
 
 from study import cell, fixed, main, published, table
 
-from learnpool import LearnedPoolingClassifier
-
-BATCHES = LearnedPoolingClassifier(channel_batch_size=40)
+from learnpool import LearnedPoolingClassifier, preset
 
 
 def build(study):
     """Rebuild the CIFAR-100 and transfer tables, at 1,600 atoms."""
-    encoder = study.encoder(1600)
 
-    def transferred(source):
-        regions = source["Batches"]["regions"]
-        return LearnedPoolingClassifier(init_regions=regions, freeze_regions=True)
+    def run(data, source=None):
+        batches = preset(data, "paper").classifier
+        shared = {"label_smoothing": batches.label_smoothing}
+        classifiers = {"Batches": batches, "Fixed soft": fixed("soft", **shared)}
+        classifiers["Quadrants"] = published("quadrants")
+        if source:
+            classifiers["Transferred"] = LearnedPoolingClassifier(
+                init_regions=source["Batches"]["regions"], freeze_regions=True, root=4, **shared
+            )
+        return study.run(data, study.encoder(1600), classifiers)
 
-    own = {"Batches": BATCHES, "Learned": LearnedPoolingClassifier()}
-    own |= {"Fixed soft": fixed("soft"), "Quadrants": published("quadrants")}
-    ten = study.run("cifar10", encoder, own)
-    hundred = study.run("cifar100", encoder, own | {"Transferred": transferred(ten)})
-    ten |= study.run("cifar10", encoder, {"Transferred": transferred(hundred)})
+    hundred = run("cifar100", run("cifar10"))
+    ten = run("cifar10", hundred)
     paper = {"Batches": (79.6, 56.29), "Quadrants": (77.9, 51.66), "Transferred": (80.35, 52.86)}
     rows = [
         [
@@ -35,7 +36,8 @@ def build(study):
     return f"""## CIFAR-100 and transfer
 
 At 1,600 atoms. "Batches" is `learnpool run --preset paper`. "Transferred" freezes the batches'
-regions from the other data set, and uses them by channel index with a new dictionary.
+regions from the other data set, and uses them by channel index with a new dictionary. "Quadrants"
+has the published SVM, and the others the preset's final classifier.
 
 {table(["Regions", "CIFAR-10", "CIFAR-100"], rows)}"""
 

@@ -59,8 +59,8 @@ def build(study):
 {source}
 
 Ten random splits, with 70 training and 60 test photographs a class. `paper` pools Object Bank's
-2,124 response maps by their maxima. `fast` needs no detectors, and mirrors. Every row has the same
-final classifier, and the same search for its penalty.
+2,124 response maps by their maxima. `fast` needs no detectors, and mirrors. Every row has a softmax
+classifier, with a penalty that was chosen on training photographs.
 
 {table(["Preset", "Pooling", "Accuracy"], rows)}"""
 

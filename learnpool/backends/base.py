@@ -220,14 +220,10 @@ class Backend(ABC):
         """Return (n_labels, length): the weighted sum of the ``rows`` that have each label."""
 
     @abstractmethod
-    def response_maxima(
-        self, products: Array, layout: Array, row_bins: Array, col_bins: Array
-    ) -> Array:
-        """Return (filters, R, C): the maxima of each filter's responses over its bins.
+    def bin_maxima(self, maps: Array, row_bins: Array, col_bins: Array) -> Array:
+        """Return (n, R, C): the maxima of maps (n, rows, cols), each over bins of its own.
 
-        A row of ``layout`` is a filter's ``first, height, top, left``. Its response at ``y, x`` is
-        the sum over ``r < height`` of ``products[first + r, y + r - top, x - left]``, which is zero
-        outside. Bins are (filters, R or C, start and stop). All but the products are int64.
+        Bins are int64 (n, R or C, start and stop), and lie within the maps.
         """
 
     @abstractmethod

@@ -236,11 +236,9 @@ class CpuBackend(Backend):
         cpu_encoding.sum_by_label(rows, labels, weights, out)
         return out.astype(np.float32)
 
-    def response_maxima(
-        self, products: Array, layout: Array, row_bins: Array, col_bins: Array
-    ) -> Array:
-        out = np.empty((len(layout), row_bins.shape[1], col_bins.shape[1]), np.float32)
-        cpu_responses.response_maxima(products, layout, row_bins, col_bins, out)
+    def bin_maxima(self, maps: Array, row_bins: Array, col_bins: Array) -> Array:
+        out = np.empty((len(maps), row_bins.shape[1], col_bins.shape[1]), np.float32)
+        cpu_responses.bin_maxima(maps, row_bins, col_bins, out)
         return out
 
     def round_codes(self, maps: Array, floor: Array, gain: Array) -> Array:
@@ -274,7 +272,9 @@ class CpuBackend(Backend):
         return -(-n_images // min(max(n_images * work // _WORTH_A_THREAD, 1), _MOST_CHUNKS))
 
     def run_program(self, program: Program, arrays: list[Array], sizes: tuple[int, ...]) -> None:
-        run, (n_images, chunk_size, *_, n_channels) = compile_program(program), sizes
+        n_images, chunk_size, *_, n_channels = sizes
+        # Two vectors side by side hide the latency of a long formula.
+        run = compile_program(program, 2 * LANES if n_channels > 3 * LANES else LANES)
         shared = np.array([*(array.ctypes.data for array in arrays), *sizes], np.int64)
         tasks = [
             (chunk, images.start, images.stop, channels.start, channels.stop)

@@ -13,17 +13,16 @@ from numba.extending import intrinsic
 
 from learnpool.backends.base import Array
 from learnpool.backends.jit import generated
-from learnpool.backends.simd import LANES
 from learnpool.backends.window_program import SIZES, Program, Writer, write_program
 
 _TASK = ("chunk", "first_image", "last_image", "first_channel", "last_channel")
 _INDEX, _INT, _FLOAT = ir.IntType(64), ir.IntType(32), ir.FloatType()
-_FLOATS, _INTS = ir.VectorType(_FLOAT, LANES), ir.VectorType(_INT, LANES)
 _ELEMENTS = {"uint8": ir.IntType(8), "int64": _INDEX, "float32": _FLOAT}
 _INSTRUCTIONS = {"+": "fadd", "-": "fsub", "*": "fmul", "/": "fdiv"}
 _MANTISSA_BITS, _EXPONENT_BIAS = 23, 127
 # Adding this leaves a float's nearest integer in its last bits.
 _ROUNDER = 1.5 * 2**_MANTISSA_BITS
+_STREAMED, _AHEAD = ("codes", "pooled", "for_x"), 4096
 _UNDERFLOW = -87.0
 _BITS_OF_ROOT_HALF = 0x3F3504F3
 
@@ -32,14 +31,16 @@ def _index(value: Any) -> Any:
     return _INDEX(value) if isinstance(value, int) else value
 
 
-def _ints(value: int) -> Any:
-    return ir.Constant(_INTS, [value] * LANES)
-
-
 class _LlvmWriter(Writer):
-    def __init__(self, builder: Any, program: Program, arguments: dict[str, Any]) -> None:
-        self._builder, self._arguments = builder, arguments
+    def __init__(
+        self, builder: Any, program: Program, arguments: dict[str, Any], lanes: int
+    ) -> None:
+        self._builder, self._arguments, self._lanes = builder, arguments, lanes
+        self._floats, self._ints = ir.VectorType(_FLOAT, lanes), ir.VectorType(_INT, lanes)
         self._elements = {name: _ELEMENTS[kind] for name, kind in program.arrays.items()}
+
+    def _int(self, value: int) -> Any:
+        return ir.Constant(self._ints, [value] * self._lanes)
 
     def size(self, name: str) -> Any:
         return self._arguments[name]
@@ -62,22 +63,33 @@ class _LlvmWriter(Writer):
     @contextmanager
     def channels(self) -> Iterator[None]:
         builder, last = self._builder, self.size("last_channel")
-        with self.loop(self.size("first_channel"), last, LANES) as self._channel:
+        with self.loop(self.size("first_channel"), last, self._lanes) as self._channel:
             left = builder.trunc(builder.sub(last, self._channel), _INT)
-            self._whole = builder.icmp_signed(">=", left, _INT(LANES))
-            lanes = ir.Constant(_INTS, list(range(LANES)))
+            self._whole = builder.icmp_signed(">=", left, _INT(self._lanes))
+            lanes = ir.Constant(self._ints, list(range(self._lanes)))
             self._mask = builder.icmp_signed("<", lanes, self._repeat(left))
             yield
 
     def _repeat(self, scalar: Any) -> Any:
-        empty = ir.Constant(ir.VectorType(scalar.type, LANES), ir.Undefined)
+        empty = ir.Constant(ir.VectorType(scalar.type, self._lanes), ir.Undefined)
         first = self._builder.insert_element(empty, scalar, _INT(0))
-        return self._builder.shuffle_vector(first, empty, _ints(0))
+        return self._builder.shuffle_vector(first, empty, self._int(0))
 
     def _vector(self, array: str, row: Any) -> Any:
         element = self._element(array, self.offset(row, self.size("n_channels"), self._channel))
-        vector = ir.VectorType(self._elements[array], LANES)
+        vector = ir.VectorType(self._elements[array], self._lanes)
+        if array in _STREAMED:
+            self._prefetch(
+                element, self._lanes * (1 if vector.element.intrinsic_name == "i8" else 4)
+            )
         return self._builder.bitcast(element, vector.as_pointer())
+
+    def _prefetch(self, start: Any, n_bytes: int) -> None:
+        """A long formula keeps the processor from looking as far ahead by itself."""
+        start = self._builder.bitcast(start, cgutils.voidptr_t)
+        for distance in range(_AHEAD, _AHEAD + n_bytes, 64):
+            line = self._builder.gep(start, [_INDEX(distance)])
+            self._call("llvm.prefetch.p0", ir.VoidType(), line, _INT(0), _INT(3), _INT(1))
 
     def _call(self, name: str, result: Any, *args: Any) -> Any:
         prototype = ir.FunctionType(result, [arg.type for arg in args])
@@ -87,8 +99,8 @@ class _LlvmWriter(Writer):
     def load(self, array: str, row: Any) -> Any:
         builder, address = self._builder, self._vector(array, row)
         floats = self._elements[array] == _FLOAT
-        vector = ir.VectorType(self._elements[array], LANES)
-        name = f"llvm.masked.load.v{LANES}{'f32' if floats else 'i8'}.p0"
+        vector = ir.VectorType(self._elements[array], self._lanes)
+        name = f"llvm.masked.load.v{self._lanes}{'f32' if floats else 'i8'}.p0"
         masked = (name, vector, address, _INT(1), self._mask, ir.Constant(vector, None))
         if floats:
             return self._call(*masked)
@@ -99,10 +111,10 @@ class _LlvmWriter(Writer):
                 builder.store(builder.load(address, align=1), loaded)
             with part:
                 builder.store(self._call(*masked), loaded)
-        return builder.sitofp(builder.zext(builder.load(loaded), _INTS), _FLOATS)
+        return builder.sitofp(builder.zext(builder.load(loaded), self._ints), self._floats)
 
     def store(self, array: str, row: Any, value: Any) -> None:
-        address, name = self._vector(array, row), f"llvm.masked.store.v{LANES}f32.p0"
+        address, name = self._vector(array, row), f"llvm.masked.store.v{self._lanes}f32.p0"
         # Masked stores are slow on AMD processors.
         with self._builder.if_else(self._whole, likely=True) as (whole, part):
             with whole:
@@ -112,7 +124,7 @@ class _LlvmWriter(Writer):
 
     def variables(self, count: int) -> Any:
         with self._builder.goto_entry_block():
-            return self._builder.alloca(ir.ArrayType(_FLOATS, count))
+            return self._builder.alloca(ir.ArrayType(self._floats, count))
 
     def get(self, variables: Any, index: Any) -> Any:
         return self._builder.load(self._builder.gep(variables, [_INDEX(0), _index(index)]))
@@ -122,7 +134,7 @@ class _LlvmWriter(Writer):
 
     def number(self, number: Any) -> Any:
         if isinstance(number, int | float):
-            return ir.Constant(_FLOATS, [float(number)] * LANES)
+            return ir.Constant(self._floats, [float(number)] * self._lanes)
         return self._repeat(self._builder.sitofp(number, _FLOAT))
 
     def apply(self, operation: str, *values: Any) -> Any:
@@ -147,23 +159,27 @@ class _LlvmWriter(Writer):
         n = self.apply("-", rounded, _ROUNDER + _EXPONENT_BIAS)
         rest = self.apply("-", x, self.apply("*", n, math.log(2)))
         series = self._polynomial(rest, [1 / math.factorial(k) for k in range(7)])
-        power = builder.shl(builder.bitcast(rounded, _INTS), _ints(_MANTISSA_BITS))
-        result = self.apply("*", series, builder.bitcast(power, _FLOATS))
+        power = builder.shl(builder.bitcast(rounded, self._ints), self._int(_MANTISSA_BITS))
+        result = self.apply("*", series, builder.bitcast(power, self._floats))
         return self.apply(">", _UNDERFLOW, x, 0.0, result)
 
     def _log(self, x: Any) -> Any:
         """``log(2^n m) = n log 2 + 2 artanh((m - 1) / (m + 1))``, with m near 1."""
-        builder, bits = self._builder, self._builder.bitcast(x, _INTS)
-        n = builder.ashr(builder.sub(bits, _ints(_BITS_OF_ROOT_HALF)), _ints(_MANTISSA_BITS))
-        m = builder.bitcast(builder.sub(bits, builder.shl(n, _ints(_MANTISSA_BITS))), _FLOATS)
+        builder, bits = self._builder, self._builder.bitcast(x, self._ints)
+        n = builder.ashr(
+            builder.sub(bits, self._int(_BITS_OF_ROOT_HALF)), self._int(_MANTISSA_BITS)
+        )
+        m = builder.bitcast(
+            builder.sub(bits, builder.shl(n, self._int(_MANTISSA_BITS))), self._floats
+        )
         ratio = self.apply("/", self.apply("-", m, 1.0), self.apply("+", m, 1.0))
         series = self._polynomial(self.apply("*", ratio, ratio), [2, 2 / 3, 2 / 5, 2 / 7])
-        whole = self.apply("*", builder.sitofp(n, _FLOATS), math.log(2))
+        whole = self.apply("*", builder.sitofp(n, self._floats), math.log(2))
         return self.apply("+", whole, self.apply("*", ratio, series))
 
 
 @cache
-def compile_program(program: Program) -> Callable[..., None]:
+def compile_program(program: Program, lanes: int) -> Callable[..., None]:
     """Return a kernel. It takes the arrays' addresses and ``SIZES`` as int64, and then its task."""
     names = (*program.arrays, *SIZES)
 
@@ -174,7 +190,7 @@ def compile_program(program: Program) -> Callable[..., None]:
             values = [builder.load(builder.gep(data, [_INDEX(i)])) for i in range(len(names))]
             values += cgutils.unpack_tuple(builder, args[1])
             arguments = dict(zip((*names, *_TASK), values, strict=True))
-            write_program(_LlvmWriter(builder, program, arguments), program)
+            write_program(_LlvmWriter(builder, program, arguments, lanes), program)
             return context.get_dummy_value()
 
         return types.void(shared, task), emit

@@ -235,12 +235,10 @@ class CudaBackend(Backend):
             out += self.matmul((labels[block] == every_label) * weights[block], rows[block])
         return out
 
-    def response_maxima(
-        self, products: Array, layout: Array, row_bins: Array, col_bins: Array
-    ) -> Array:
-        out = self._empty(len(layout), row_bins.shape[1], col_bins.shape[1])
-        inputs = (products, *products.shape[1:], layout, row_bins, col_bins)
-        self._launch("response_maxima", out.size, *inputs, *out.shape[1:], out)
+    def bin_maxima(self, maps: Array, row_bins: Array, col_bins: Array) -> Array:
+        out = self._empty(len(maps), row_bins.shape[1], col_bins.shape[1])
+        inputs = (maps, *maps.shape[1:], row_bins, col_bins)
+        self._launch("bin_maxima", out.size, *inputs, *out.shape[1:], out)
         return out
 
     def round_codes(self, maps: Array, floor: Array, gain: Array) -> Array:

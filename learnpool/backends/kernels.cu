@@ -149,21 +149,16 @@ KERNEL prepool_labels(Index n_threads, const Index* labels, WINDOW_ARGUMENTS, fl
     out[t] += bin_sum(t, WINDOW, [=](Index patch, int k) { return (float)(labels[patch] == k); });
 }
 
-KERNEL response_maxima(
-    Index n_threads, const float* products, Index n_lines, Index length, const Index* layout,
-    const Index* row_bins, const Index* col_bins, Index n_rows, Index n_cols, float* out) {
+KERNEL bin_maxima(
+    Index n_threads, const float* maps, Index height, Index width, const Index* row_bins,
+    const Index* col_bins, Index n_rows, Index n_cols, float* out) {
     THREAD_OR_RETURN(t);
-    const Index f = t / n_cols / n_rows, *filter = layout + 4 * f;
+    const Index f = t / n_cols / n_rows;
     const Index *rows = row_bins + 2 * (t / n_cols), *cols = col_bins + 2 * (f * n_cols + t % n_cols);
     float best = -3e38f;
     for (Index y = rows[0]; y < rows[1]; ++y)
-        for (Index x = cols[0] - filter[3]; x < cols[1] - filter[3]; ++x) {
-            float response = 0;
-            for (Index r = 0, line = y - filter[2]; r < filter[1]; ++r, ++line)
-                if (0 <= line && line < n_lines && 0 <= x && x < length)
-                    response += products[((filter[0] + r) * n_lines + line) * length + x];
-            best = fmaxf(best, response);
-        }
+        for (Index x = cols[0]; x < cols[1]; ++x)
+            best = fmaxf(best, maps[(f * height + y) * width + x]);
     out[t] = best;
 }
 

@@ -17,11 +17,11 @@ _TITLES = {
 }
 
 
-def fixed_baselines(*layouts: str, pooling: Any = "sum") -> dict[str, LearnedPoolingClassifier]:
+def fixed_baselines(*layouts: str, **settings: Any) -> dict[str, LearnedPoolingClassifier]:
     """Return our classifier on each layout. A square root suits those better than a fourth."""
     return {
         _TITLES[layout]: LearnedPoolingClassifier(
-            pooling=pooling, init_regions=layout, freeze_regions=True, root=2
+            init_regions=layout, freeze_regions=True, root=2, **settings
         )
         for layout in layouts
     }

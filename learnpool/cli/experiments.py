@@ -78,7 +78,8 @@ def _cifar(request: Request) -> tuple[Any, Any, list[str]]:
 def _one_split(request: Request, model: ImageClassifier) -> Experiment:
     train, test, names = (_digits if request.dataset == "digits" else _cifar)(request)
     classifiers: dict[str, Any] = {LEARNED: model.classifier}
-    classifiers |= fixed_baselines("soft", "quadrants", "whole")
+    smoothing = classifiers[LEARNED].label_smoothing
+    classifiers |= fixed_baselines("soft", "quadrants", "whole", label_smoothing=smoothing)
     if request.preset == "paper":
         classifiers["Quadrants, published SVM"] = LearnedPoolingClassifier(
             init_regions="quadrants", freeze_regions=True, root=1, loss="squared_hinge", alpha=0.01

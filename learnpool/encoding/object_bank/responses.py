@@ -1,17 +1,22 @@
 """The detectors' responses, max-pooled over bins."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from learnpool.backends import Array, Backend
 from learnpool.encoding.object_bank.detectors import N_COMPONENTS, Detectors
+from learnpool.encoding.object_bank.fourier import TiledFilters
 from learnpool.encoding.object_bank.hog import N_FEATURES
 
 Bins = Callable[[Array, int], Array]
 """From the maps' sides (filters,) along an axis to (filters, bins, start and stop)."""
 
 PYRAMID_SIDES = (1, 2, 4)
+
+# Most filters are no larger, and do with smaller tiles than the few others.
+_SMALL_FILTER = 12
 
 
 def grid_bins(sides: Array, n_bins: int) -> Array:
@@ -28,49 +33,53 @@ def pyramid_bins(sides: Array) -> Array:
     return np.stack([starts, starts + width], axis=2)
 
 
-class FilterBank:
-    """Detectors on a device.
+class _Group(NamedTuple):
+    """Filters of like size in one frame, which starts ``corner`` ahead of a response's place."""
 
-    The rows of all filters of one width meet the lines of a map in one matrix product. A kernel
-    then adds each filter's rows up, each a line further down, and pools.
-    """
+    members: Array
+    corner: Array
+    filters: TiledFilters
+
+
+class FilterBank:
+    """Detectors on a device."""
 
     def __init__(self, backend: Backend, detectors: Detectors) -> None:
-        self._backend, self._detectors = backend, detectors
-        heights, widths = detectors.shapes.T
-        filters = np.split(detectors.weights, np.cumsum(heights * widths * N_FEATURES)[:-1])
+        self._backend, shapes, padding = backend, detectors.shapes, detectors.padding
+        self._growth = 2 * padding - shapes + 1
+        weights = np.split(detectors.weights, np.cumsum(shapes.prod(axis=1) * N_FEATURES)[:-1])
+        small = (np.maximum(shapes, 2 * padding - 2) <= _SMALL_FILTER).all(axis=1)
         self._groups = []
-        for width in np.unique(widths).tolist():
-            members = np.flatnonzero(widths == width)
-            rows = np.concatenate([filters[f] for f in members]).reshape(-1, width * N_FEATURES)
-            top, left = detectors.padding[members].T
-            first_rows = np.cumsum(heights[members]) - heights[members]
-            layout = np.stack([first_rows, heights[members], top, left - (width - 1)], axis=1)
-            on_device = backend.asarray(rows, np.float32), backend.asarray(layout, np.int64)
-            self._groups.append((width, members, *on_device))
-        self._order = backend.asarray(np.argsort(np.argsort(widths, kind="stable")))
+        for members in filter(len, map(np.flatnonzero, (small, ~small))):
+            corner = padding[members].max(axis=0)
+            starts = corner - padding[members]
+            stops = starts + shapes[members]
+            frame = np.zeros((*stops.max(axis=0), N_FEATURES, len(members)), np.float32)
+            for index, (f, (top, left)) in enumerate(zip(members, starts, strict=True)):
+                place = frame[top : stops[index, 0], left : stops[index, 1], :, index]
+                place[...] = weights[f].reshape(place.shape)
+            side = -(-max(frame.shape[:2]) // 8) * 16
+            self._groups.append(_Group(members, corner, TiledFilters(backend, frame, side)))
+        self._order = backend.asarray(np.argsort(np.concatenate([g.members for g in self._groups])))
         self._offsets = backend.asarray(detectors.offsets[:, None, None], np.float32)
-
-    def _level(self, features: Array, bins: Bins) -> Array:
-        backend, (height, width, _) = self._backend, features.shape
-        sides = (height, width) + 2 * self._detectors.padding - self._detectors.shapes + 1
-        row_bins, col_bins = (bins(sides[:, axis], axis) for axis in (0, 1))
-        margin = self._groups[-1][0] - 1
-        padded = backend.xp.zeros((height, width + 2 * margin, N_FEATURES), np.float32)
-        padded[:, margin : margin + width] = backend.asarray(features)
-        parts = []
-        for span, members, rows, layout in self._groups:
-            columns = backend.xp.arange(margin - span + 1, margin + width)[:, None]
-            lines = padded.take(columns + backend.xp.arange(span), axis=1)
-            products = rows @ lines.reshape(-1, span * N_FEATURES).T
-            edges = (backend.asarray(b[members], np.int64) for b in (row_bins, col_bins))
-            parts.append(
-                backend.response_maxima(products.reshape(len(rows), height, -1), layout, *edges)
-            )
-        return backend.xp.concatenate(parts)[self._order] + self._offsets
 
     def maxima(self, pyramid: list[Array], bins: Bins) -> Array:
         """Return (maps, row bins, column bins), in the order detector, level, component."""
-        levels = self._backend.xp.stack([self._level(features, bins) for features in pyramid])
+        backend, parts = self._backend, []
+        sides = np.array([features.shape[:2] for features in pyramid])[:, None] + self._growth
+        edges = [[bins(level[:, axis], axis) for axis in (0, 1)] for level in sides]
+        maps = [backend.asarray(features, np.float32) for features in pyramid]
+        for members, corner, filters in self._groups:
+            responses = filters.responses(maps, corner, sides[:, members].max(axis=1))
+            for block, levels in zip(filters.blocks, responses, strict=True):
+                pooled = [
+                    backend.bin_maxima(
+                        backend.asarray(level),
+                        *(backend.asarray(b[members[block]], np.int64) for b in both),
+                    )
+                    for level, both in zip(levels, edges, strict=True)
+                ]
+                parts.append(backend.xp.stack(pooled))
+        levels = backend.xp.concatenate(parts, axis=1)[:, self._order] + self._offsets
         by_detector = levels.reshape(len(pyramid), -1, N_COMPONENTS, *levels.shape[2:])
         return by_detector.swapaxes(0, 1).reshape(-1, *levels.shape[2:])
