@@ -114,4 +114,4 @@ def test_curves_and_evidence(digits, digits_model):
     assert_array_equal(validation.get_ydata(), digits_model.classifier_.validation_loss_curve_)
     assert len(training.get_xdata()) == digits_model.classifier_.n_iter_
     display = EvidenceDisplay.from_estimator(digits_model, digits[2][0], 7)
-    assert (display.ax_.get_title(), display.evidence.values.shape) == ("Evidence for 7", (8, 8))
+    assert (display.ax_.get_title(), display.evidence.values.shape) == ("Evidence for\n7", (8, 8))

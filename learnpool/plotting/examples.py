@@ -88,7 +88,7 @@ class EvidenceDisplay:
         ax.imshow(self.image.mean(axis=2), cmap="gray", vmin=0, vmax=1, extent=extent)
         opacity = 0.75 * np.abs(values) / reach
         ax.imshow(np.sign(values), cmap="bwr", vmin=-1, vmax=1, alpha=opacity, extent=extent)
-        ax.set_title(f"Evidence for {short(self.evidence.label)}", size=10, **PLAIN)
+        ax.set_title(f"Evidence for\n{short(self.evidence.label)}", size=9, **PLAIN)
         ax.set_axis_off()
         self.ax_, self.figure_ = ax, ax.figure
         return self
