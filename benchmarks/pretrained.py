@@ -13,6 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from threadpoolctl import threadpool_limits
 
 from learnpool import LearnedPoolingClassifier, random_splits
 from learnpool.datasets import load_image_folder
@@ -37,7 +38,9 @@ def compare(title, maps, y, splits):
         "tuned average": (GridSearchCV(steps, grid), maps.mean(axis=(1, 2))),
     }
     for name, (model, X) in contenders.items():
-        scores = [100 * model.fit(X[a], y[a]).score(X[b], y[b]) for a, b in splits]
+        # On problems this small, NumPy's and SciPy's threads only get in each other's way.
+        with threadpool_limits(1):
+            scores = [100 * model.fit(X[a], y[a]).score(X[b], y[b]) for a, b in splits]
         print(
             f"{title}, {name}: {np.mean(scores):.2f} +/- {np.std(scores, ddof=1):.2f}", flush=True
         )
