@@ -74,7 +74,7 @@ def main():
     parser.add_argument("dataset", choices=["cifar10", "cifar100"])
     parser.add_argument("--passes", type=int, default=5)
     parser.add_argument("--width", type=int, default=32)
-    parser.add_argument("--rate", type=float, default=0.2)
+    parser.add_argument("--rate", type=float, default=0.6, help="chosen with --validate")
     parser.add_argument("--validate", action="store_true", help="score 10,000 training images")
     parser.add_argument("--float32", action="store_true", help="for processors without bfloat16")
     parser.add_argument("--data", help="the folder of CIFAR")

@@ -10,7 +10,7 @@ from learnpool.progress import Monitor
 from learnpool.training import SGD, LearnedPoolingClassifier
 from learnpool.training.data import TrainingSet
 
-FEWEST_IMAGES_TO_MIX = 300
+FEWEST_IMAGES_TO_MIX = 500
 
 _BRIGHTNESS_CHANNELS = 16
 _PHOTOGRAPH_SIDE = 128

@@ -37,7 +37,7 @@ class ImageClassifier(ScoringClassifier, BaseEstimator):
     encoder : transformer from images to maps, optional
         By default a ``PatchEncoder`` that suits the size of the images.
     classifier : LearnedPoolingClassifier, optional
-        By default one that mixes channels from 300 images on, unless a short trial on the
+        By default one that mixes channels from 500 images on, unless a short trial on the
         training images shows plain sum or max regions to be clearly better.
     augment : "mirror", "shift", a list of those, or Augmentation, optional
         Mirroring is wrong for digits, text, and wherever left and right matter.
