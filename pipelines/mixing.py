@@ -84,8 +84,8 @@ def build(study):
 
 These models go past the paper's, and do not compare with the tables above. Seconds are those of the
 whole command, with its baselines and its report, on the [two cores](performance.md) of the
-benchmarks. The CNN is `benchmarks/cnn.py`: six convolutions, in bfloat16, with the same kinds of
-augmentation.
+benchmarks. The CNN is `benchmarks/cnn.py`: six convolutions, in bfloat16, with shifts and mirrors,
+and a learning rate that was chosen on validation images.
 
 {table(["Data", "Model", "Accuracy", "Seconds", "Peak GB"], rows)}
 {study.figure(figure, "mixing", "Accuracy against time")}
