@@ -19,11 +19,11 @@ def entry(name, array):
     return f"{name}{list(array.shape)} = {array.ravel('F').tolist()},\n"
 
 
-def write_detectors(folder):
+def write_detectors(folder, shapes_by_name=SHAPES):
     """Return the filters, offsets and paddings in order. Components cross their indices."""
     rng, expected = np.random.default_rng(0), []
     (folder / "models").mkdir(parents=True)
-    for name, shapes in SHAPES.items():
+    for name, shapes in shapes_by_name.items():
         filters, offsets = [rng.normal(size=(*s, 31)) for s in shapes], rng.normal(size=2) - 2
         largest = np.max(shapes, axis=0)
         entries = [("w", w) for w in (*filters, *offsets)]
@@ -37,8 +37,9 @@ def write_detectors(folder):
     return expected
 
 
-def test_responses_against_plain_correlation(device, tmp_path):
-    detectors = write_detectors(tmp_path)
+@pytest.mark.parametrize("shapes", [SHAPES, SHAPES | {"20": [(13, 3), (4, 2)]}])
+def test_responses_against_plain_correlation(device, tmp_path, shapes):
+    detectors = write_detectors(tmp_path, shapes)
     image = np.random.default_rng(1).integers(0, 256, (50, 61, 3), np.uint8)
     bank = ObjectBank(tmp_path, grid_shape=(2, 3), device=device)
     maps, pyramid, levels = [], [], hog_pyramid(image / 255)

@@ -13,6 +13,7 @@ from numba.extending import intrinsic
 
 from learnpool.backends.base import Array
 from learnpool.backends.jit import generated
+from learnpool.backends.simd import emit_prefetch
 from learnpool.backends.window_program import SIZES, Program, Writer, write_program
 
 _TASK = ("chunk", "first_image", "last_image", "first_channel", "last_channel")
@@ -79,17 +80,14 @@ class _LlvmWriter(Writer):
         element = self._element(array, self.offset(row, self.size("n_channels"), self._channel))
         vector = ir.VectorType(self._elements[array], self._lanes)
         if array in _STREAMED:
-            self._prefetch(
-                element, self._lanes * (1 if vector.element.intrinsic_name == "i8" else 4)
-            )
+            self._prefetch(element, self._lanes * (4 if vector.element == _FLOAT else 1))
         return self._builder.bitcast(element, vector.as_pointer())
 
     def _prefetch(self, start: Any, n_bytes: int) -> None:
         """A long formula keeps the processor from looking as far ahead by itself."""
         start = self._builder.bitcast(start, cgutils.voidptr_t)
         for distance in range(_AHEAD, _AHEAD + n_bytes, 64):
-            line = self._builder.gep(start, [_INDEX(distance)])
-            self._call("llvm.prefetch.p0", ir.VoidType(), line, _INT(0), _INT(3), _INT(1))
+            emit_prefetch(self._builder, self._builder.gep(start, [_INDEX(distance)]), level=1)
 
     def _call(self, name: str, result: Any, *args: Any) -> Any:
         prototype = ir.FunctionType(result, [arg.type for arg in args])

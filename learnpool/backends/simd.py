@@ -84,16 +84,20 @@ def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
     return (types.void(array, types.intp, vector), emit) if supported else None
 
 
+def emit_prefetch(builder: Any, address: Any, level: int) -> None:
+    """Write the instruction that starts moving a byte's line into the cache of that ``level``."""
+    prototype = ir.FunctionType(ir.VoidType(), [address.type, _INT, _INT, _INT])
+    function = cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0")
+    read, locality, data = _INT(0), _INT(4 - level), _INT(1)
+    builder.call(function, [address, read, locality, data])
+
+
 @intrinsic
 def prefetch(_: Any, array: Any, offset: Any) -> Any:
     """Start moving ``array[offset]`` into the second-level cache. Any offset is safe."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = _address(context, builder, signature, args, ir.IntType(8))
-        prototype = ir.FunctionType(ir.VoidType(), [address.type, _INT, _INT, _INT])
-        function = cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0")
-        read, second_level, data = _INT(0), _INT(2), _INT(1)
-        builder.call(function, [address, read, second_level, data])
+        emit_prefetch(builder, _address(context, builder, signature, args, ir.IntType(8)), level=2)
         return context.get_dummy_value()
 
     return types.void(array, types.intp), emit

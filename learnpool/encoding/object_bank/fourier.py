@@ -17,22 +17,26 @@ def _waves(side: int) -> tuple[Array, Array]:
     angles = 2 * np.pi / side * np.outer(np.arange(side), np.arange(side))
     cos, sin = np.cos(angles), np.sin(angles)
     down = np.stack([cos, -sin], axis=1)[: side // 2 + 1]
-    return down.reshape(-1, side), np.block([[cos, sin], [-sin, cos]]).reshape(2, side, 2, side)
+    across = np.block([[cos, sin], [-sin, cos]]).reshape(2, side, 2, side).swapaxes(0, 1)
+    return down.reshape(-1, side), across
 
 
 class TiledFilters:
-    """Filters (height, width, features, n), which meet square tiles of an even ``side``."""
+    """Filters (height, width, features, n), which meet square tiles of an even ``side``.
 
-    def __init__(self, backend: Backend, filters: Array, side: int) -> None:
-        self._backend, self._side = backend, side
+    The maps that they meet are padded with zeros, so as to start at ``corner``.
+    """
+
+    def __init__(self, backend: Backend, filters: Array, corner: Array, side: int) -> None:
+        self._backend, self._corner, self._side = backend, corner.tolist(), side
         self._steps = rows, cols = [side - extent + 1 for extent in filters.shape[:2]]
         down, across = _waves(side)
         self._down = backend.asarray(down, np.float32)
-        self._across = backend.asarray(across.swapaxes(0, 1), np.float32)
+        self._across = backend.asarray(across, np.float32)
         # All frequencies but the first and the last also stand for their conjugates.
         shares = np.repeat([1, *[2] * (side // 2 - 1), 1], 2) / side**2
         self._back_down = backend.asarray(down[:, :rows].T * shares, np.float32)
-        back = across.swapaxes(0, 1)[..., :cols].reshape(2 * side, -1).T
+        back = across[..., :cols].reshape(2 * side, -1).T
         self._back_across = backend.asarray(back, np.float32)
         self.blocks = spans(filters.shape[3], backend.block_bytes // (64 * side**2) + 1)
         """The filters whose responses come together."""
@@ -47,32 +51,28 @@ class TiledFilters:
         across = self._across[..., :cols].reshape(2 * self._side, -1)
         return (across @ half.reshape(len(half) // 2, 2 * cols, -1)).reshape(-1, 2, *rest)
 
-    def _tiles(self, features: Array, corner: Array, grid: Sequence[int]) -> Array:
-        """Return (side, side, tiles, features), of a map that starts at ``corner``."""
-        xp, (top, left) = self._backend.xp, corner.tolist()
+    def _tiles(self, features: Array, grid: Sequence[int]) -> Array:
+        """Return (side, side, tiles, features), of one map."""
+        xp, (top, left) = self._backend.xp, self._corner
         rows, cols = (
             xp.arange(self._side)[:, None] + step * xp.arange(n)
             for step, n in zip(self._steps, grid, strict=True)
         )
         height, width, depth = features.shape
-        size = np.maximum(
-            np.multiply(self._steps, grid) + self._side, np.add(corner, (height, width))
-        )
+        size = np.maximum(np.multiply(self._steps, grid) + self._side, (top + height, left + width))
         padded = xp.zeros((*size.tolist(), depth), np.float32)
         padded[top : top + height, left : left + width] = features
         tiles = padded[rows[:, None, :, None], cols[:, None]]
         return tiles.reshape(self._side, self._side, -1, depth)
 
-    def responses(
-        self, maps: Sequence[Array], corner: Array, sizes: Array
-    ) -> Iterator[list[Array]]:
+    def responses(self, maps: Sequence[Array], sizes: Array) -> Iterator[list[Array]]:
         """For each of the ``blocks``, yield each map's responses (filters, rows, cols).
 
-        The maps are padded with zeros, to start at ``corner``. Responses have at least ``sizes``.
+        They have at least the rows and columns that ``sizes`` gives for that map.
         """
         xp, (rows, cols) = self._backend.xp, self._steps
         grids = (-(-sizes // self._steps)).tolist()
-        tiles = [self._tiles(*each) for each in zip(maps, [corner] * len(maps), grids, strict=True)]
+        tiles = [self._tiles(features, grid) for features, grid in zip(maps, grids, strict=True)]
         ends = list(accumulate(some.shape[2] for some in tiles))
         spectrum = self._spectrum(xp.concatenate(tiles, axis=2))
         # Times a filter's real and imaginary parts, these rows multiply by its conjugate.

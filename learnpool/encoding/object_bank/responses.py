@@ -34,10 +34,9 @@ def pyramid_bins(sides: Array) -> Array:
 
 
 class _Group(NamedTuple):
-    """Filters of like size in one frame, which starts ``corner`` ahead of a response's place."""
+    """Filters of like size, each placed in one frame so that their responses line up."""
 
     members: Array
-    corner: Array
     filters: TiledFilters
 
 
@@ -59,7 +58,7 @@ class FilterBank:
                 place = frame[top : stops[index, 0], left : stops[index, 1], :, index]
                 place[...] = weights[f].reshape(place.shape)
             side = -(-max(frame.shape[:2]) // 8) * 16
-            self._groups.append(_Group(members, corner, TiledFilters(backend, frame, side)))
+            self._groups.append(_Group(members, TiledFilters(backend, frame, corner, side)))
         self._order = backend.asarray(np.argsort(np.concatenate([g.members for g in self._groups])))
         self._offsets = backend.asarray(detectors.offsets[:, None, None], np.float32)
 
@@ -69,8 +68,8 @@ class FilterBank:
         sides = np.array([features.shape[:2] for features in pyramid])[:, None] + self._growth
         edges = [[bins(level[:, axis], axis) for axis in (0, 1)] for level in sides]
         maps = [backend.asarray(features, np.float32) for features in pyramid]
-        for members, corner, filters in self._groups:
-            responses = filters.responses(maps, corner, sides[:, members].max(axis=1))
+        for members, filters in self._groups:
+            responses = filters.responses(maps, sides[:, members].max(axis=1))
             for block, levels in zip(filters.blocks, responses, strict=True):
                 pooled = [
                     backend.bin_maxima(
