@@ -32,16 +32,24 @@ class Result:
     seconds: dict[str, float]
 
 
+def _settings(leader: Any, classifier: Any) -> dict[str, Any]:
+    if not isinstance(classifier, dict):
+        return {"classifier": classifier}
+    start = None if leader is None or leader is classifier else clone(leader)
+    return {"classifier": start} | {f"classifier__{k}": v for k, v in classifier.items()}
+
+
 def compare_classifiers(
     model: ImageClassifier,
-    classifiers: Mapping[str, LearnedPoolingClassifier | None],
-    train: tuple[Any, Any],
+    classifiers: Mapping[str, LearnedPoolingClassifier | dict[str, Any] | None],
+    train: tuple[Any, ...],
     test: tuple[Any, Any],
 ) -> dict[str, Result]:
     """Fit a copy of ``model`` with each classifier on ``train = (X, y)``, and score it on ``test``.
 
     The results are those of separate fits, but every image is encoded only once. None stands
-    for the default classifier.
+    for the default classifier, and a dict for the first one with those settings changed. ``train``
+    may have the images' groups as a third item.
     """
     if not classifiers:
         raise ValueError("classifiers must name at least one classifier.")
@@ -51,8 +59,9 @@ def compare_classifiers(
     seed = (
         model.random_state if isinstance(model.random_state, int) else draw_seed(model.random_state)
     )
+    leader = next(iter(classifiers.values()))
     models = {
-        name: clone(model).set_params(classifier=classifier, random_state=seed)
+        name: clone(model).set_params(random_state=seed, **_settings(leader, classifier))
         for name, classifier in classifiers.items()
     }
     first, *others = models.values()
@@ -60,6 +69,8 @@ def compare_classifiers(
     with first.encode(*train, also_for=others) as encoded:
         shared, quiet = encoded.monitor.seconds, Monitor(encoded.backend, verbose=0)
         for name, candidate in models.items():
+            if isinstance(changes := classifiers[name], dict) and candidate is not first:
+                candidate.set_params(**_settings(first.classifier_, changes))
             # The first classifier shows each of its stages, and the others one bar each.
             monitor = encoded.monitor if candidate is first else quiet
             seconds[name] = monitor.seconds = dict(shared)

@@ -1,33 +1,42 @@
 """The estimator from images to classes."""
 
 import copy
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from learnpool.augmentation import Augmentation
 from learnpool.backends import Array, Backend, open_backend
 from learnpool.caching import cache_folder
 from learnpool.datasets.image_files import are_paths
-from learnpool.defaults import choose_classifier, default_classifiers, default_encoder
+from learnpool.defaults import (
+    DefaultClassifier,
+    DefaultEncoder,
+    choose_classifier,
+    default_classifiers,
+    default_encoder,
+)
 from learnpool.encoded import Encoded, Source, encode_training_set
 from learnpool.encoding import ObjectBank, PatchEncoder
+from learnpool.parts import Default, HasParts
 from learnpool.progress import Monitor
 from learnpool.scoring import shared_scores
 from learnpool.storage import Budget
 from learnpool.training import SGD, LearnedPoolingClassifier
 from learnpool.training.data import encode_labels
 from learnpool.training.prediction import ScoringClassifier
+from learnpool.training.splitting import join_groups
 from learnpool.validation import check_choice, check_images, draw_seed
 
 _OURS = (PatchEncoder, ObjectBank, LearnedPoolingClassifier)
 
 
-class ImageClassifier(ScoringClassifier, BaseEstimator):
+class ImageClassifier(ScoringClassifier, HasParts):
     """An encoder and a classifier together, for images (n, height, width[, bands]) or paths.
 
     Maps are streamed into a store of one byte a code, which moves to disk when it must.
@@ -98,29 +107,30 @@ class ImageClassifier(ScoringClassifier, BaseEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def set_params(self, **params: Any) -> Self:
-        """Set parameters. ``classifier__alpha`` and the like also work on a part left as None."""
-        for name, default in (("encoder", PatchEncoder), ("classifier", LearnedPoolingClassifier)):
-            nested = any(key.startswith(f"{name}__") for key in params)
-            if nested and params.get(name, getattr(self, name)) is None:
-                params[name] = default()
-        super().set_params(**params)
-        return self
+    _parts: ClassVar = {
+        "encoder": lambda part: DefaultEncoder() if part is None else part,
+        "classifier": lambda part: DefaultClassifier() if part is None else part,
+        "augment": Augmentation.of,
+    }
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Fit the encoder, encode the images, and fit the classifier."""
-        with self.encode(X, y) as encoded:
+    def fit(self, X: Any, y: Any, *, groups: Any = None) -> Self:
+        """Fit the encoder, encode the images, and fit the classifier.
+
+        Images of one of the ``groups`` (n,), and copies, stay on one side of every inner split.
+        """
+        with self.encode(X, y, groups) as encoded:
             return self.fit_encoded(encoded)
 
-    def _classifiers(self, n_images: int) -> list[LearnedPoolingClassifier]:
+    def _classifiers(self, labels: Array) -> list[LearnedPoolingClassifier]:
         """Return copies of the given classifier, or of the defaults to choose from."""
-        if not isinstance(self.classifier, LearnedPoolingClassifier | None):
+        given = self._parts["classifier"](self.classifier)
+        if not isinstance(given, LearnedPoolingClassifier | Default):
             raise ValueError(
                 f"classifier must be a LearnedPoolingClassifier, got {self.classifier!r}. For "
                 "another, use a Pipeline of PatchEncoder, FixedPooling and that classifier."
             )
-        given = self.classifier
-        classifiers = default_classifiers(n_images) if given is None else [clone(given)]
+        automatic = isinstance(given, Default)
+        classifiers = default_classifiers(labels, **vars(given)) if automatic else [clone(given)]
         for classifier in classifiers:
             classifier.class_weight = classifier.class_weight or self.class_weight
         return classifiers
@@ -141,8 +151,9 @@ class ImageClassifier(ScoringClassifier, BaseEstimator):
 
     def _setting(self, name: str, unset: Any) -> Any:
         """Return this model's ``device``, ``n_jobs`` or ``verbose``, or else that of a part."""
-        parts = [part for part in (self.classifier, self.encoder) if isinstance(part, _OURS)]
-        return next((getattr(e, name) for e in (self, *parts) if getattr(e, name) != unset), unset)
+        parts = [p for p in (self.classifier, self.encoder) if isinstance(p, (*_OURS, Default))]
+        values = (getattr(owner, name, unset) for owner in (self, *parts))
+        return next((value for value in values if value != unset), unset)
 
     @contextmanager
     def open(self) -> Iterator[tuple[Backend, Monitor]]:
@@ -154,7 +165,7 @@ class ImageClassifier(ScoringClassifier, BaseEstimator):
 
     @contextmanager
     def encode(
-        self, X: Any, y: Any, also_for: Sequence["ImageClassifier"] = ()
+        self, X: Any, y: Any, groups: Any = None, also_for: Sequence["ImageClassifier"] = ()
     ) -> Iterator[Encoded]:
         """Fit the encoder on the training split alone, and yield all images' codes in a store.
 
@@ -164,7 +175,7 @@ class ImageClassifier(ScoringClassifier, BaseEstimator):
         augmentation, cache = Augmentation.of(self.augment), cache_folder(self.memory)
         X = X if isinstance(X, Source) or are_paths(X) else check_images(X, as_given=True)
         classes, labels = encode_labels(y, len(X))
-        classifiers = [c for model in (self, *also_for) for c in model._classifiers(len(X))]
+        classifiers = [c for model in (self, *also_for) for c in model._classifiers(labels)]
         varies = augmentation != Augmentation()
         if varies and not all(isinstance(c.solver, SGD) or c.solver == "sgd" for c in classifiers):
             raise ValueError("augment changes the images in every pass, which needs solver='sgd'.")
@@ -175,7 +186,12 @@ class ImageClassifier(ScoringClassifier, BaseEstimator):
         with ExitStack() as stack:
             backend, monitor = stack.enter_context(self.open())
             source = Source.learn(backend, monitor, X, self.encoder, self.image_size)
-            chosen = default_encoder(source.shape) if self.encoder is None else self.encoder
+            # Whoever read a source has spoken of it.
+            if source is not X and (conflicts := source.conflicts(classes[labels])):
+                warnings.warn(conflicts, stacklevel=4)
+            chosen = self._parts["encoder"](self.encoder)
+            if isinstance(chosen, Default):
+                chosen = default_encoder(source.shape, **vars(chosen))
             yield encode_training_set(
                 stack,
                 Encoded(
@@ -188,6 +204,7 @@ class ImageClassifier(ScoringClassifier, BaseEstimator):
                     seed,
                 ),
                 labels,
+                join_groups(source.copies, groups),
                 classifiers,
                 augmentation,
                 np.uint8 if self.round_codes else np.float32,
@@ -197,7 +214,7 @@ class ImageClassifier(ScoringClassifier, BaseEstimator):
     def fit_encoded(self, encoded: Encoded) -> Self:
         """Fit the classifier on the result of ``encode``."""
         data = encoded.data
-        chosen = choose_classifier(encoded, self._classifiers(len(data.rows)))
+        chosen = choose_classifier(encoded, self._classifiers(data.labels))
         classifier = self._configured(chosen, encoded.seed)
         seed = draw_seed(classifier.random_state)
         classifier.fit_codes(

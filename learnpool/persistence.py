@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from learnpool import __version__
 from learnpool.augmentation import Augmentation
 from learnpool.backends import on_gpu, to_numpy
+from learnpool.defaults import DefaultClassifier, DefaultEncoder
 from learnpool.encoding import ObjectBank, PatchEncoder
 from learnpool.encoding.descriptors import DESCRIPTORS
 from learnpool.encoding.dictionaries import DICTIONARIES
@@ -38,7 +39,7 @@ _NAMED_PARTS = (DESCRIPTORS, DICTIONARIES, ENCODINGS, POOLING_FUNCTIONS, SOLVERS
 _CLASSES: tuple[type, ...] = (
     *_ESTIMATORS,
     *(part for table in _NAMED_PARTS for part in table.values()),
-    *(Augmentation, Detectors, ImageFormat),
+    *(Augmentation, DefaultClassifier, DefaultEncoder, Detectors, ImageFormat),
     *(CodeScale, Mixer, PixelScale, RegionL2, Smoothness, WindowPooling),
 )
 
@@ -77,7 +78,7 @@ def _describe(value: Any, arrays: dict[str, Any]) -> Any:
         return {"dict": each(value.items())}
     if isinstance(value, np.random.RandomState):
         return {"random_state": _describe(value.get_state(), arrays)}
-    if isinstance(value, _ESTIMATORS):
+    if isinstance(value, (*_ESTIMATORS, DefaultClassifier, DefaultEncoder)):
         fitted = {key: item for key, item in vars(value).items() if _is_fitted_name(key)}
         # A cache belongs to the machine that trained, and a file must not choose where to write.
         params = {k: v for k, v in value.get_params(deep=False).items() if k != "memory"}

@@ -53,6 +53,7 @@ def _sports(name: str, detectors: str | os.PathLike[str]) -> ImageClassifier:
             max_iter=8,
             early_stopping=False,
             alpha=0.3,
+            calibrate=True,
         )
         return ImageClassifier(ObjectBank(detectors), classifier)
     n_views, n_mixed = (2, 256) if name == "fast" else (8, 512)

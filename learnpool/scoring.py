@@ -76,9 +76,7 @@ def _map_codes(
     shape = (len(images), *model.classifier_.map_shape_)
     budget = Budget(backend, model.memory_budget)
     with budget.table(shape, np.uint8 if scale.rounded else np.float32) as table:
-        if entry.state():
-            entry.read(table)
-        else:
+        if not entry.read(lambda _: table):
             MapStream(backend, model.encoder_, images).write(table, scale, order, [view], ignore)
             entry.write(table, True)
         store = CodeStore(table, scale, compact=True)

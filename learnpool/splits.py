@@ -39,7 +39,7 @@ def random_splits(
 
 def _with_object_bank(
     model: ImageClassifier,
-    classifiers: Mapping[str, LearnedPoolingClassifier],
+    classifiers: Mapping[str, Any],
     paths: Array,
     y: Array,
     splits: Sequence[tuple[Array, Array]],
@@ -53,7 +53,9 @@ def _with_object_bank(
         results = {}
         for name, classifier in {**classifiers, RELEASED_PYRAMID: flat}.items():
             X = pyramids if classifier is flat else maps
-            fitted = clone(classifier).set_params(random_state=model.random_state, **settings)
+            changes = classifier if isinstance(classifier, dict) else {}
+            fitted = clone(next(iter(classifiers.values())) if changes else classifier)
+            fitted.set_params(random_state=model.random_state, **settings | changes)
             scores = fitted.fit(X[train], y[train]).class_scores(X[test])
             accuracy = float(np.mean(fitted.classes_[scores.argmax(axis=1)] == y[test]))
             whole = fitted if classifier is flat else ImageClassifier.of_object_bank(bank, fitted)
@@ -63,7 +65,7 @@ def _with_object_bank(
 
 def compare_on_splits(
     model: ImageClassifier,
-    classifiers: Mapping[str, LearnedPoolingClassifier],
+    classifiers: Mapping[str, Any],
     paths: Any,
     y: Any,
     splits: Sequence[tuple[Array, Array]],

@@ -9,7 +9,6 @@ from sklearn.svm import LinearSVC
 
 from learnpool import LearnedPoolingClassifier
 from learnpool.training import SGD
-from learnpool.training.data import split
 
 TRAIN, TEST = planted_maps(1000), planted_maps(600, seed=1)
 
@@ -140,13 +139,6 @@ def test_the_seed_alone_decides_the_result():
     assert_array_equal(first.pooling_weights_, second.pooling_weights_)
     assert_array_equal(first.coef_, second.coef_)
     assert not np.array_equal(fit().coef_, fit(random_state=1).coef_)
-
-
-def test_the_split_is_stratified_and_leaves_rare_classes_to_training():
-    labels = np.repeat([0, 1, 2], [500, 100, 1])
-    order, n_train = split(labels, seed=0)
-    assert_array_equal(np.sort(order), np.arange(601))
-    assert_array_equal(np.bincount(labels[order[n_train:]], minlength=3), [50, 10, 0])
 
 
 @pytest.mark.parametrize("X", [np.zeros((40, 3, 3, 2)), np.eye(2)[:, None].repeat(3, 1)])

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -10,13 +11,22 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
+from scipy.ndimage import gaussian_filter
 from test_datasets import cifar10_files, cifar100_files, unpack
 from test_image_files import stripes
 from test_object_bank import write_detectors
 
-from learnpool import load, random_splits
+from learnpool import (
+    ImageClassifier,
+    LearnedPoolingClassifier,
+    PatchEncoder,
+    compare_classifiers,
+    load,
+    random_splits,
+)
 from learnpool.cli import experiments, main
-from learnpool.cli.fit import hold_out
+from learnpool.cli.baselines import fixed_baselines
 
 ROOT = Path(__file__).parents[1]
 
@@ -140,13 +150,6 @@ def test_a_test_folder_is_only_scored(learnpool, capsys):
     assert load("model.npz").classes_.tolist() == ["flat", "upright"]
 
 
-def test_equal_images_stay_on_one_side():
-    numbers = np.repeat(np.arange(20), 3)
-    held = hold_out(numbers[:, None, None] * np.ones((2, 2)), numbers % 2, seed=0)
-    assert np.bincount(numbers[held] % 2).tolist() == [6, 6]
-    assert not set(numbers[held]) & set(numbers[~held])
-
-
 @pytest.mark.parametrize("preset", ["fast", "paper"])
 def test_the_sports_protocol_names_its_data(learnpool, capsys, monkeypatch, preset):
     stripes(Path("mine"), n=5)
@@ -198,3 +201,61 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path):
     subprocess.run([sys.executable, "-m", "learnpool", "run", "digits"], cwd=site, check=True)
     assert (site / "runs/digits-1/maps.png").exists()
     assert list(site.glob("learnpool/backends/__pycache__/*.nbi")), "The wheel's kernels were used."
+
+
+def smooth_pictures(n):
+    noise = np.random.default_rng(0).normal(size=(n, 36, 36, 3))
+    return (128 + 300 * gaussian_filter(noise, (0, 1.5, 1.5, 0))).clip(0, 255).astype(np.uint8)
+
+
+def write(image, name, size=None):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(image).resize(size or image.shape[1::-1]).save(name)
+
+
+def balanced_accuracy(text):
+    return float(re.search(r"Balanced accuracy ([\d.]+)", text)[1])
+
+
+def test_copies_do_not_flatter_meaningless_labels(learnpool, capsys):
+    for i, image in enumerate(smooth_pictures(80)):
+        for name, size in ((f"{i}.png", None), (f"copy{i}.jpg", None), (f"{i}.webp", (72, 72))):
+            write(image, f"data/{i % 2}/{name}", size)
+    write(image, "data/0/stray.png")
+    assert learnpool("fit", "data") == 0
+    output = capsys.readouterr()
+    assert balanced_accuracy(output.out) < 80
+    assert re.search(r"conflicting labels: data/0/stray.png \(0\) and data/1/", output.err)
+
+
+def test_sub_folders_are_groups(learnpool, capsys):
+    for i, image in enumerate(smooth_pictures(60)):
+        for shift in range(4):
+            write(
+                image[shift : shift + 32, 3 - shift : 35 - shift], f"data/{i % 2}/s{i}/{shift}.png"
+            )
+    assert learnpool("fit", "data") == 0
+    output = capsys.readouterr()
+    assert balanced_accuracy(output.out) < 80
+    assert "taking 60 sub-folders as groups" in output.err
+
+
+def test_a_test_folder_loses_its_copies_and_names_its_missing_classes(learnpool, capsys):
+    for i, image in enumerate(smooth_pictures(20)):
+        write(image, f"data/train/{'abc'[i % 3]}/{i}.png" if i > 4 else f"data/test/a/{i}.png")
+    write(image, "data/test/b/copy.jpg")
+    assert learnpool("fit", "data") == 0
+    output = capsys.readouterr()
+    assert "on 5 test images" in output.out
+    assert re.search("leave out 2 of the 3 classes.*: b, c", output.out)
+    assert "leaving out 1 test image" in output.err
+
+
+def test_baselines_differ_in_the_regions_alone(digits):
+    mixed = {"n_mixed_channels": 8, "max_iter": 2}
+    model = ImageClassifier(PatchEncoder(4, patch_size=3, prepool=1))
+    classifiers = {"learned": LearnedPoolingClassifier(**mixed)} | fixed_baselines("whole")
+    results = compare_classifiers(model, classifiers, digits[:2], digits[2:])
+    learned, fixed = (result.model.classifier_.get_params() for result in results.values())
+    differing = {key for key in learned if learned[key] != fixed[key]}
+    assert differing == {"init_regions", "freeze_regions", "calibrate"}

@@ -14,6 +14,7 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 
 from learnpool import ImageClassifier, LearnedPoolingClassifier, PatchEncoder, load, save
+from learnpool.encoding import Encoding
 from learnpool.training import SGD
 
 
@@ -95,3 +96,39 @@ def test_a_kill_during_save_keeps_the_earlier_file(tmp_path, digits_model):
     )
     assert subprocess.run([sys.executable, "-c", code, path]).returncode == -9
     assert path.read_bytes() == before
+
+
+NOTEBOOK = """
+def helper(xp, products):
+    return xp.maximum({sign} * products, LEVEL)
+
+LEVEL = {level}
+
+class Mine(Encoding):
+    def encode(self, xp, patches, products, atoms):
+        return helper(xp, products) ** {power}
+"""
+
+
+@pytest.mark.parametrize("edit", [{}, {"sign": -1}, {"level": 1}, {"power": 2}])
+def test_the_cache_notices_edited_code(digits, tmp_path, encoded_images, edit):
+    for changes in ({}, edit):
+        cell = {"Encoding": Encoding, "__name__": "notebook"}
+        exec(NOTEBOOK.format(**{"sign": 1, "level": 0, "power": 1} | changes), cell)
+        encoder = PatchEncoder(4, patch_size=3, encoding=cell["Mine"]())
+        ImageClassifier(encoder, memory=tmp_path).fit(digits[0][:18], digits[1][:18])
+    assert sum(encoded_images) == (36 if edit else 18)
+
+
+@pytest.mark.parametrize("place", [0.02, 0.7, 1])
+def test_a_damaged_cache_entry_is_computed_again(digits, tmp_path, encoded_images, place):
+    X, y = digits[0][:100], digits[1][:100]
+    model = ImageClassifier(PatchEncoder(8, patch_size=3, prepool=1), memory=tmp_path)
+    expected = model.fit(X, y).predict_proba(X)
+    for path in tmp_path.glob("learnpool/*"):
+        content = path.read_bytes()
+        at = int(place * len(content)) - 40
+        path.write_bytes(content[:at] + 40 * b"\x55" + content[at + 40 :])
+    for n_encoded in (400, 400):
+        assert_array_equal(model.fit(X, y).predict_proba(X), expected)
+        assert sum(encoded_images) == n_encoded

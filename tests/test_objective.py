@@ -42,7 +42,7 @@ def test_value_and_gradients(backend, function, root, standardize, n_groups):
         maps, CodeScale(np.zeros(4), np.full(4, 1 if standardize else 3), False)
     )
     terms = Terms((RegionL2(0.2), Smoothness(0.3)), 0.1, root, standardize, 0.1, class_weights, 8)
-    data = TrainingSet(store, np.arange(12), labels, 12)
+    data = TrainingSet(store, np.arange(12), labels, np.arange(12), 12)
     objective = Objective(backend, data, Pooler((3, 2), weights, function), n_groups, terms)
     objective.linear.coef[:] = backend.asarray(coef, np.float32)
     objective.linear.intercept[:] = backend.asarray(intercept, np.float32)

@@ -5,7 +5,6 @@ from typing import Any
 from rich.console import Console
 
 from learnpool.image_classifier import ImageClassifier
-from learnpool.training import LearnedPoolingClassifier
 
 LEARNED = "Learned regions"
 
@@ -17,14 +16,11 @@ _TITLES = {
 }
 
 
-def fixed_baselines(*layouts: str, **settings: Any) -> dict[str, LearnedPoolingClassifier]:
-    """Return our classifier on each layout. A square root suits those better than a fourth."""
-    return {
-        _TITLES[layout]: LearnedPoolingClassifier(
-            init_regions=layout, freeze_regions=True, root=2, **settings
-        )
-        for layout in layouts
-    }
+def fixed_baselines(*layouts: str) -> dict[str, Any]:
+    """Return the changes that put each layout in the place of a classifier's learned regions."""
+    # A temperature would change no prediction.
+    frozen = {"freeze_regions": True, "calibrate": False}
+    return {_TITLES[layout]: frozen | {"init_regions": layout} for layout in layouts}
 
 
 def console() -> Console:

@@ -16,6 +16,9 @@ from learnpool.presets import preset
 from learnpool.splits import compare_on_splits, random_splits
 from learnpool.training import LearnedPoolingClassifier
 
+# Each baseline trains the mixing layers again, which past this takes longer than users expect.
+_MOST_IMAGES_TO_RETRAIN = 10_000
+
 
 @dataclass(frozen=True)
 class Request:
@@ -29,6 +32,7 @@ class Request:
     detectors: Path | None
     device: str
     memory_budget: str | None
+    baselines: bool | None
 
 
 @dataclass(frozen=True)
@@ -78,9 +82,10 @@ def _cifar(request: Request) -> tuple[Any, Any, list[str]]:
 def _one_split(request: Request, model: ImageClassifier) -> Experiment:
     train, test, names = (_digits if request.dataset == "digits" else _cifar)(request)
     classifiers: dict[str, Any] = {LEARNED: model.classifier}
-    smoothing = classifiers[LEARNED].label_smoothing
-    classifiers |= fixed_baselines("soft", "quadrants", "whole", label_smoothing=smoothing)
-    if request.preset == "paper":
+    costly = classifiers[LEARNED].n_mixed_channels and len(train[1]) > _MOST_IMAGES_TO_RETRAIN
+    if not costly if request.baselines is None else request.baselines:
+        classifiers |= fixed_baselines("soft", "quadrants", "whole")
+    if request.preset == "paper" and len(classifiers) > 1:
         classifiers["Quadrants, published SVM"] = LearnedPoolingClassifier(
             init_regions="quadrants", freeze_regions=True, root=1, loss="squared_hinge", alpha=0.01
         )
@@ -107,9 +112,9 @@ def _sports(request: Request, model: ImageClassifier) -> Experiment:
     y = np.array(data.target_names)[data.target]
     splits = random_splits(y, seed=request.seed)
     classifiers: dict[str, Any] = {LEARNED: model.classifier}
-    if not isinstance(model.encoder, ObjectBank):
-        classifiers |= fixed_baselines("pyramid")
-    classifiers |= fixed_baselines("soft", pooling=classifiers[LEARNED].pooling)
+    if request.baselines is not False:
+        # Object Bank brings the pyramid of its release.
+        classifiers |= fixed_baselines(*["pyramid"] * (request.preset != "paper"), "soft")
     runs = list(compare_on_splits(model, classifiers, data.data, y, splits))
     test = splits[0][1]
     return Experiment(source, runs, data.data[test], data.target[test], data.target_names)

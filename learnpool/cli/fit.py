@@ -1,6 +1,5 @@
 """``learnpool fit``: a model for a user's own folder."""
 
-import hashlib
 import sys
 from pathlib import Path
 from typing import Any
@@ -19,33 +18,37 @@ from learnpool.datasets.image_files import image_sizes
 from learnpool.encoded import Source
 from learnpool.image_classifier import ImageClassifier
 from learnpool.persistence import save
+from learnpool.training.copies import find_copies
+from learnpool.training.splitting import Splitter, join_groups
 
 _HELD_OUT_SHARE = 0.2
+# With two, holding one out would take half of a class.
+_FEWEST_GROUPS = 3
+_MOST_NAMED = 10
 
 
 def _say(message: str) -> None:
     print(f"learnpool: {message}", file=sys.stderr)
 
 
-def _digests(images: Array) -> list[bytes]:
-    return [hashlib.sha256(image).digest() for image in images]
+def folder_groups(sub_folders: Array, labels: Array) -> Array:
+    """Return a group for each image: its sub-folder's name, in classes that have enough of them.
 
-
-def hold_out(images: Array, labels: Array, seed: int) -> Array:
-    """Choose about a fifth of each class, but never all of it. Equal images go together."""
-    _, first, group = np.unique(_digests(images), return_index=True, return_inverse=True)
-    if n_copies := len(images) - len(first):
-        _say(f"{n_copies:,} image(s) repeat another, and stay on its side of the hold-out.")
-    rng, held = np.random.default_rng(seed), np.zeros(len(images), bool)
-    for label in np.unique(labels):
-        groups = group[np.sort(first[labels[first] == label])]
-        for chosen in rng.permutation(groups)[: max(1, round(_HELD_OUT_SHARE * len(groups)))]:
-            more = held | (group == chosen)
-            if np.isin(labels[group == chosen], labels[~more]).all():
-                held = more
-    if not held.any():
-        raise ValueError("No image can be held out: a class needs two or more different ones.")
-    return held
+    Sub-folders of one name are one group, as a patient or a speaker in several classes is.
+    """
+    names = np.array([folder.rpartition("/")[2] for folder in sub_folders], dtype=object)
+    groups = np.where(names == "", np.arange(len(names)), names)
+    few = [k for k in np.unique(labels) if len(set(groups[labels == k])) < _FEWEST_GROUPS]
+    loose = np.isin(labels, few)
+    groups[loose] = np.flatnonzero(loose)
+    if n_groups := len(set(names[~loose]) - {""}):
+        _say(f"taking {n_groups:,} sub-folders as groups: each stays on one side of every split.")
+    if n_mixed := len(set(labels[loose & (names != "")])):
+        _say(
+            f"{n_mixed:,} class(es) have fewer than {_FEWEST_GROUPS} sub-folders, too few to hold "
+            "one out. If a sub-folder's images show one specimen, the scores will be too high."
+        )
+    return groups
 
 
 def _report_sizes(paths: Array, shape: tuple[int, ...]) -> None:
@@ -76,9 +79,14 @@ def _read(folder: Path, model: ImageClassifier) -> tuple[Any, Source, tuple[Arra
             return data, source, None
         with monitor.stage("reading test", len(test.data)) as advance:
             images = source.format.read(backend, test.data, advance)
-    if n_shared := sum(map(set(_digests(source.images)).__contains__, _digests(images))):
-        _say(f"{n_shared:,} test image(s) are also training images, which flatters the scores.")
-    return data, source, (images, test.target)
+    copies = find_copies(np.concatenate([source.images, images]))
+    fresh = ~np.isin(copies[len(source) :], copies[: len(source)])
+    if not fresh.all():
+        _say(
+            f"leaving out {(~fresh).sum():,} test image(s) that are copies of training images, "
+            f"such as {test.data[~fresh][0]}"
+        )
+    return data, source, (images[fresh], test.target[fresh]) if fresh.any() else None
 
 
 def _print(outcome: Outcome) -> None:
@@ -95,15 +103,19 @@ def fit_folder(folder: Path, model: ImageClassifier, out: Path, page: Path) -> N
     data, source, test = _read(folder, model)
     names = np.array(data.target_names)
     y = names[data.target]
+    if n_copies := len(source) - len(np.unique(source.copies)):
+        _say(f"{n_copies:,} image(s) are copies of another, and stay on its side of every split.")
+    if conflicts := source.conflicts(y):
+        _say(conflicts)
+    groups = join_groups(source.copies, folder_groups(data.groups, data.target))
     if test:
-        train, (X_test, truth) = (source, y), test
+        train, (X_test, truth) = (source, y, groups), test
     else:
-        held = hold_out(source.images, data.target, model.random_state)
-        train, X_test, truth = (
-            (source.take(~held), y[~held]),
-            source.images[held],
-            data.target[held],
-        )
+        held = Splitter(data.target, groups, model.random_state).hold_out(_HELD_OUT_SHARE)
+        if not held.any():
+            raise ValueError("No image can be held out: a class needs two or more different ones.")
+        train = (source.take(~held), y[~held], groups[~held])
+        X_test, truth = source.images[held], data.target[held]
     classifiers = {LEARNED: None} | fixed_baselines("soft", "whole")
     results = compare_classifiers(model, classifiers, train, (X_test, names[truth]))
     scored, scores = results[LEARNED].model, results[LEARNED].scores
@@ -114,11 +126,18 @@ def fit_folder(folder: Path, model: ImageClassifier, out: Path, page: Path) -> N
         f"{'test' if test else 'held-out'} images. The saved model is fitted on "
         f"{'the' if test else 'all'} {len(source):,} {'training ' * bool(test)}images."
     )
+    if len(absent := np.setdiff1d(names, names[truth])):
+        summary += (
+            f" The scores leave out {len(absent):,} of the {len(names):,} classes, which none of "
+            f"those images has: {', '.join(absent[:_MOST_NAMED])}."
+        )
     accuracies = {name: result.accuracy for name, result in results.items()}
     outcome = Outcome(out.name, summary, scored, accuracies, X_test, truth, scores, names.tolist())
     _print(outcome)
     chosen = clone(quiet(scored).classifier_)
-    final = scored if test else clone(model).set_params(classifier=chosen).fit(source, y)
+    final = (
+        scored if test else clone(model).set_params(classifier=chosen).fit(source, y, groups=groups)
+    )
     save(quiet(final), out)
     write_report(outcome, page)
     console().print(f"Wrote {out} and {page}", soft_wrap=True)

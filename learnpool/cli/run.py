@@ -67,7 +67,9 @@ def _summary(request: Request, experiment: Experiment) -> str:
         f"Preset {request.preset}: {classifier.map_shape_[2]:,} channels"
     )
     if classifier.mixing_:
-        summary += f", mixed into {classifier.n_mixed_channels:,} for the learned regions alone"
+        summary += f", mixed into {classifier.n_mixed_channels}"
+    if len(experiment.runs[0]) == 1:
+        summary += ". --baselines trains the same model with fixed regions too"
     if len(experiment.runs) > 1:
         summary += f". Accuracies are over {len(experiment.runs)} splits; the model is the first's"
     return summary + "."

@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable
 from functools import partial
 from itertools import product
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from learnpool.backends import Array, Backend, Pairing, open_backend, spans, to_numpy
@@ -17,6 +17,7 @@ from learnpool.encoding.encodings import ENCODINGS, Encoding
 from learnpool.encoding.geometry import brightness_coder, footprints
 from learnpool.encoding.pixels import PixelScale
 from learnpool.encoding.whitening import CONTRAST_REGULARISER, sample_patches, whiten
+from learnpool.parts import HasParts
 from learnpool.progress import Monitor
 from learnpool.validation import (
     check_choice,
@@ -37,7 +38,7 @@ _SAMPLE_BYTES = 200_000_000
 _FEWEST_PATCHES = 768
 
 
-class PatchEncoder(TransformerMixin, BaseEstimator):
+class PatchEncoder(TransformerMixin, HasParts):
     """Encode every patch of an image against a learned dictionary (Coates and Ng).
 
     Patches are contrast-normalised, whitened and encoded, and their codes are summed over small
@@ -89,6 +90,12 @@ class PatchEncoder(TransformerMixin, BaseEstimator):
     image_shape_, map_shape_ : tuple
         (height, width, bands) and (rows, cols, channels).
     """
+
+    _parts: ClassVar = {
+        "dictionary": DICTIONARIES,
+        "encoding": ENCODINGS,
+        "descriptor": DESCRIPTORS,
+    }
 
     def __init__(
         self,

@@ -1,12 +1,13 @@
 """The estimator that pools over hand-made regions."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from learnpool.backends import Array, open_backend, to_numpy
+from learnpool.parts import HasParts
 from learnpool.pooling.features import pooled_features, units_of
 from learnpool.pooling.functions import PoolingFunction
 from learnpool.pooling.layouts import make_regions, positions_first
@@ -22,7 +23,7 @@ from learnpool.validation import (
 )
 
 
-class FixedPooling(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class FixedPooling(ClassNamePrefixFeaturesOutMixin, TransformerMixin, HasParts):
     """Pool maps (n, rows, cols, channels) over hand-made regions into (n, regions * channels).
 
     Parameters
@@ -45,6 +46,8 @@ class FixedPooling(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
     code_scale_ : CodeScale
         Holds the training minimum of each channel, from which a weighted maximum is measured.
     """
+
+    _parts: ClassVar = {"pooling": POOLING_FUNCTIONS}
 
     def __init__(
         self,

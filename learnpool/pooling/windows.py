@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -61,6 +61,13 @@ class WindowPooling:
     function: str | PoolingFunction
     window: int | tuple[int, int] = 2
     stride: int | tuple[int, int] | None = None
+
+    _parts: ClassVar = {"function": POOLING_FUNCTIONS}
+
+    @classmethod
+    def of(cls, value: Any) -> "WindowPooling":
+        """Read a parameter that may also be a function, or the name of one."""
+        return value if isinstance(value, cls) else cls(value)
 
     @property
     def pooling_function(self) -> PoolingFunction:

@@ -3,14 +3,15 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted
 
 from learnpool.backends import Array, Backend, Codes, open_backend, spans, to_numpy
+from learnpool.parts import HasParts
 from learnpool.pooling import PoolingFunction, Sum, WindowPooling
 from learnpool.pooling.features import pooled_features, units_of
 from learnpool.pooling.layouts import make_regions
@@ -19,6 +20,8 @@ from learnpool.progress import Monitor
 from learnpool.storage import Budget, CodeScale, CodeStore, Needs
 from learnpool.storage.codes import store_of_maps
 from learnpool.training.bounded_lbfgs import LBFGS
+from learnpool.training.calibration import JUDGED_IMAGES, cross_fitted_temperature
+from learnpool.training.copies import find_equal
 from learnpool.training.data import TrainingSet, encode_labels, split
 from learnpool.training.final import fill_features, fit_final, mean_map
 from learnpool.training.groups import Recipe, Trained, channel_groups, learn_regions
@@ -31,6 +34,7 @@ from learnpool.training.pooler import Pooler, PoolerChain
 from learnpool.training.prediction import ScoringClassifier
 from learnpool.training.sgd import SGD
 from learnpool.training.solver import Solver
+from learnpool.training.splitting import join_groups
 from learnpool.training.stages import Chain, Linear, Scaling
 from learnpool.validation import (
     check_choice,
@@ -58,7 +62,7 @@ def _resolve_alpha(
 
 
 class LearnedPoolingClassifier(
-    ClassNamePrefixFeaturesOutMixin, ScoringClassifier, TransformerMixin, BaseEstimator
+    ClassNamePrefixFeaturesOutMixin, ScoringClassifier, TransformerMixin, HasParts
 ):
     """Learn pooling regions for each channel together with a classifier (Malinowski and Fritz).
 
@@ -117,6 +121,10 @@ class LearnedPoolingClassifier(
         Keep the regions of the best pass on the validation split, a tenth of each class, and stop
         after four passes (L-BFGS: 100) without a better one. Fewer than about 300 images are
         not split.
+    calibrate : "auto" or bool
+        Divide the scores by a temperature that is fitted on held-out images. Below about 6,000
+        images, that trains up to five more models. "auto" does so unless ``alpha`` is a number and
+        nothing stops early.
     device, n_jobs, random_state, verbose
         As in ``PatchEncoder``.
 
@@ -145,6 +153,12 @@ class LearnedPoolingClassifier(
     classes_ : ndarray (classes,)
     """
 
+    _parts: ClassVar = {
+        "pooling": POOLING_FUNCTIONS,
+        "window_pooling": POOLING_FUNCTIONS,
+        "solver": SOLVERS,
+    }
+
     def __init__(
         self,
         n_regions: int = 4,
@@ -170,6 +184,7 @@ class LearnedPoolingClassifier(
         solver: str | Solver = "sgd",
         max_iter: int | str = "auto",
         early_stopping: bool = True,
+        calibrate: bool | str = "auto",
         device: str = "auto",
         n_jobs: int | None = None,
         random_state: Any = None,
@@ -197,24 +212,29 @@ class LearnedPoolingClassifier(
         self.solver = solver
         self.max_iter = max_iter
         self.early_stopping = early_stopping
+        self.calibrate = calibrate
         self.device = device
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Fit on maps (n, rows, cols[, channels]). Flat features (n, channels) are 1x1 maps."""
+    def fit(self, X: Any, y: Any, *, groups: Any = None) -> Self:
+        """Fit on maps (n, rows, cols[, channels]). Flat features (n, channels) are 1x1 maps.
+
+        Maps of one of the ``groups`` (n,), and equal maps, stay on one side of every inner split.
+        """
         maps = check_maps(X)
         classes, labels = encode_labels(y, len(maps))
         seed = draw_seed(self.random_state)
-        order, n_train = split(labels, seed)
+        groups = join_groups(find_equal(maps), groups)
+        order, n_train = split(labels, groups, seed)
         with open_backend(self.device, self.n_jobs) as backend:
             budget = Budget(backend)
             needs = self.plan(backend, maps.shape[1:], classes, labels)
             sample = order[: min(n_train, CodeScale.sample_size(maps.shape[1:]))]
             scale = CodeScale.learn(maps[sample], rounded=False)
             with store_of_maps(backend, budget, maps, scale, needs) as store:
-                data = TrainingSet(store, order, labels[order], n_train)
+                data = TrainingSet(store, order, labels[order], groups[order], n_train)
                 return self.fit_codes(
                     backend, budget, Monitor(backend, self.verbose), data, classes, seed
                 )
@@ -230,6 +250,7 @@ class LearnedPoolingClassifier(
         check_number("label_smoothing", self.label_smoothing, below=1)
         check_choice("root", self.root, ("auto", 1, 2, 4))
         check_choice("loss", self.loss, LOSSES)
+        check_choice("calibrate", self.calibrate, ("auto", True, False))
         for name in ("standardize", "freeze_regions", "early_stopping"):
             check_choice(name, getattr(self, name), (True, False))
         if not isinstance(self.penalties, Sequence) or not all(
@@ -265,34 +286,55 @@ class LearnedPoolingClassifier(
         seed: int,
     ) -> Self:
         """Fit on codes that are already in a store."""
-        map_shape, n = data.store.map_shape, len(data.rows)
+        map_shape = data.store.map_shape
         needs = self.plan(backend, map_shape, classes, data.labels)
         weights = self._class_weights(classes, data.labels)
         start = self.start(map_shape, seed)
-        # A mixing layer fits the images that it has seen too well for them to judge anything.
-        search = self._final_alpha() == "auto" and (self.early_stopping or not start.mixer)
-        if not search and not (start.trains and self.early_stopping):
-            data = data.without_validation()
-        root = self._root(start, len(classes))
-        with budget.work_space(needs.work):
-            trained = Trained(start, np.empty(0), np.empty(0))
+        root, loss = self._root(start, len(classes)), LOSSES[self.loss]
+        stops, automatic = start.trains and self.early_stopping, self._final_alpha() == "auto"
+        calibrates = (stops or automatic) if self.calibrate == "auto" else self.calibrate
+        # A mixing layer gains more from the validation images than its classifier's penalty does.
+        search = automatic and (self.early_stopping or not start.mixer) and data.can_choose
+        if not search and not (stops and data.can_choose):
+            data = data.with_validation(JUDGED_IMAGES * calibrates, seed)
+
+        def fit(part: TrainingSet, monitor: Monitor, alpha: float | str, whole: bool) -> Any:
+            trained, n = Trained(start, np.empty(0), np.empty(0)), len(part.rows)
             if start.trains:
-                trained = self._learn(backend, budget, monitor, data, start, weights, seed)
-            pooler, chain = trained.pooler, PoolerChain(backend, trained.pooler)
-            with budget.table((n, pooler.n_features), np.float32) as table:
+                stop = whole and stops and part.can_choose
+                trained = self._learn(backend, budget, monitor, part, start, weights, seed, stop)
+            chain = PoolerChain(backend, trained.pooler)
+            with budget.table((n, trained.pooler.n_features), np.float32) as table:
                 with monitor.stage("pooling", n) as advance:
-                    mean, scale = fill_features(backend, data, chain, root, table, advance)
+                    scaling = fill_features(backend, part, chain, root, table, advance)
                 with monitor.stage("classifier"):
-                    loss = LOSSES[self.loss](backend, weights, self.label_smoothing)
-                    alpha = _resolve_alpha(
-                        self._final_alpha(), pooler, pooler.n_features, data.n_train, final=True
+                    alpha = _resolve_alpha(alpha, start, table.shape[1], part.n_train, final=True)
+                    terms = (loss(backend, weights, self.label_smoothing), weights, alpha)
+                    final = fit_final(backend, table, part, *terms, whole and search, seed, whole)
+            return trained, chain, scaling, final
+
+        with budget.work_space(needs.work):
+            trained, chain, (mean, scale), final = fit(data, monitor, self._final_alpha(), True)
+            self.mean_map_, pooler, temperature = (
+                mean_map(backend, data, chain),
+                trained.pooler,
+                1.0,
+            )
+            if calibrates:
+                with monitor.stage("calibrating"):
+                    quiet = Monitor(backend, verbose=0)
+                    temperature = cross_fitted_temperature(
+                        data,
+                        final.scores,
+                        lambda part: fit(part, quiet, final.alpha, False)[3].scores,
+                        weights,
+                        seed,
                     )
-                    final = fit_final(backend, table, data, loss, weights, alpha, search, seed)
-            self.mean_map_ = mean_map(backend, data, chain)
         self.pooling_weights_, self.pooling_ = pooler.regions, pooler.function
         self.window_pooling_, self.mixing_ = pooler.window, pooler.mixer
         _, self.loss_curve_, self.validation_loss_curve_ = trained
-        self.coef_, self.intercept_, self.alpha_, self.temperature_ = final
+        self.coef_, self.intercept_ = final.coef / temperature, final.intercept / temperature
+        self.alpha_, self.temperature_ = final.alpha, temperature
         self.root_, self.feature_mean_, self.feature_scale_ = root, mean, scale
         self.code_scale_, self.map_shape_, self.classes_ = data.store.scale, map_shape, classes
         self.n_iter_, self.n_features_in_ = len(trained.losses), count_features(map_shape)
@@ -307,6 +349,7 @@ class LearnedPoolingClassifier(
         start: Pooler,
         class_weights: Array,
         seed: int,
+        stops: bool,
     ) -> Trained:
         if start.regions.shape[1:3] == (1, 1):
             warnings.warn(
@@ -314,7 +357,6 @@ class LearnedPoolingClassifier(
                 "(n, rows, cols, channels), or encode with a smaller patch_size or prepool.",
                 stacklevel=4,
             )
-        data = data if self.early_stopping else data.without_validation()
         splits = channel_groups(
             start.regions.shape[3], self.channel_batch_size, self.n_channel_splits, seed
         )
@@ -335,7 +377,7 @@ class LearnedPoolingClassifier(
             if automatic
             else int(self.max_iter)
         )
-        recipe = Recipe(terms, solver, n_passes, self.early_stopping, seed)
+        recipe = Recipe(terms, solver, n_passes, stops, seed)
         with monitor.stage("regions", n_passes * splits[..., 0].size) as advance:
             return learn_regions(backend, budget, data, start, splits, recipe, advance)
 
@@ -346,7 +388,7 @@ class LearnedPoolingClassifier(
         """Return the stages ahead of the classifier, as training begins with them."""
         grid, n_channels, window, mixer = map_shape[:2], map_shape[2], None, None
         if (given := self.window_pooling) is not None:
-            window = given if isinstance(given, WindowPooling) else WindowPooling(given)
+            window = WindowPooling.of(given)
             members, grid, _ = window.windows(map_shape)
             filled = window.pooling_function.filled(members.shape[1], n_channels, seed)
             window = replace(window, function=filled)

@@ -9,9 +9,12 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from learnpool.backends import Array, on_gpu, to_numpy
 from learnpool.storage import CodeStore
+from learnpool.training.splitting import Splitter
 from learnpool.training.variations import Variations
 
 _VALIDATION_SHARE = 0.1
+# Large groups or tiny classes can take more than training can spare.
+_LARGEST_VALIDATION_SHARE = 0.21
 # A choice made on fewer images than this is worse than the default.
 _FEWEST_VALIDATION_IMAGES = 30
 
@@ -31,26 +34,21 @@ def encode_labels(y: Any, n_images: int) -> tuple[Array, Array]:
     return classes, labels
 
 
-def split(labels: Array, seed: int) -> tuple[Array, int]:
+def split(labels: Array, groups: Array, seed: int) -> tuple[Array, int]:
     """Return a random order of the images, and how many at its start are for training.
 
-    The rest, a tenth of each class, are for validation. A small data set has none.
+    The rest, about a tenth of each class, are for validation, unless they are too few or too many.
     """
-    order = np.random.default_rng(seed).permutation(len(labels))
-    counts = np.bincount(labels)
-    rank_in_class = np.empty(len(labels), np.int64)
-    rank_in_class[np.argsort(labels[order], kind="stable")] = np.arange(len(labels)) - np.repeat(
-        np.cumsum(counts) - counts, counts
-    )
-    held = rank_in_class < np.round(_VALIDATION_SHARE * counts)[labels[order]]
-    if held.sum() < _FEWEST_VALIDATION_IMAGES:
+    splitter = Splitter(labels, groups, seed)
+    order, held = splitter.order, splitter.hold_out(_VALIDATION_SHARE)[splitter.order]
+    if not _FEWEST_VALIDATION_IMAGES <= held.sum() <= _LARGEST_VALIDATION_SHARE * len(order):
         return order, len(order)
     return np.concatenate([order[~held], order[held]]), int((~held).sum())
 
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """Image ``i`` has class ``labels[i]`` and is row ``rows[i]`` of the store.
+    """Image ``i`` has class ``labels[i]``, is in ``groups[i]`` and is row ``rows[i]`` of the store.
 
     The first ``n_train`` images are for training, in random order, and the rest for validation.
     """
@@ -58,6 +56,7 @@ class TrainingSet:
     store: CodeStore
     rows: Array
     labels: Array
+    groups: Array
     n_train: int
     variations: Variations = field(default_factory=Variations)
 
@@ -66,6 +65,25 @@ class TrainingSet:
         """The number of images that are held out."""
         return len(self.rows) - self.n_train
 
-    def without_validation(self) -> "TrainingSet":
-        """Return the same images, all of them for training."""
+    @property
+    def can_choose(self) -> bool:
+        """Whether every class is among the validation images, so that no choice overlooks one."""
+        return bool(np.isin(self.labels, self.labels[self.n_train :]).all())
+
+    def splitter(self, seed: int) -> Splitter:
+        """Return the splitter of these images."""
+        return Splitter(self.labels, self.groups, seed)
+
+    def take(self, train: Array, validation: Array = ()) -> "TrainingSet":
+        """Return the images of a mask for training, and those of another for validation."""
+        chosen = np.concatenate([np.flatnonzero(train), np.flatnonzero(validation)])
+        arrays = {name: getattr(self, name)[chosen] for name in ("rows", "labels", "groups")}
+        return replace(self, **arrays, n_train=int(train.sum()))
+
+    def with_validation(self, n_images: int, seed: int) -> "TrainingSet":
+        """Return the same images, with about ``n_images`` held out, or none if fewer are."""
+        held = np.arange(len(self.rows)) >= self.n_train
+        if 0 < n_images <= self.n_validation:
+            held[held] = self.take(held).splitter(seed).hold_out(n_images / self.n_validation)
+            return self.take(~held, held)
         return replace(self, n_train=len(self.rows))

@@ -14,8 +14,9 @@ from learnpool.backends.base import VARIANCE_OFFSET
 from learnpool.progress import Advance
 from learnpool.storage import Table
 from learnpool.training import lbfgs
+from learnpool.training.calibration import calibrate
 from learnpool.training.data import TrainingSet
-from learnpool.training.losses import Loss, Softmax
+from learnpool.training.losses import Loss
 from learnpool.training.pooler import PoolerChain
 from learnpool.training.preconditioners import Covariance
 from learnpool.training.stages import Stage
@@ -29,16 +30,15 @@ _ALPHA_STEP = 2.5
 _MOST_ALPHA_STEPS = 8
 _SEARCH_TOLERANCE, _FINAL_TOLERANCE = 1e-4, 2e-6
 _MOST_ITERATIONS = 1000
-_TEMPERATURES = 2.0 ** np.linspace(-3, 2, 41)
 
 
 class FinalFit(NamedTuple):
-    """``coef`` is (classes, features). It and ``intercept`` are divided by the temperature."""
+    """``coef`` is (classes, features). ``scores`` are of the validation images, while held out."""
 
     coef: Array
     intercept: Array
     alpha: float
-    temperature: float
+    scores: Array
 
 
 def fill_features(
@@ -109,12 +109,12 @@ class LinearProblem:
         features = self._backend.asarray(self._table.read(block))
         return features, self._backend.matmul(features, coef.T) + solution[:, -1]
 
-    def scores(self, solution: Array, start: int) -> tuple[Array, Array]:
-        """Return the scores and labels of the images from ``start`` on."""
+    def scores(self, solution: Array, start: int) -> Array:
+        """Return the scores of the images from ``start`` on, on the host."""
         blocks = spans(self._table.shape[0], self._block_size, start)
         coef = self._backend.asarray(solution[:, :-1])
         scores = self._backend.map(lambda block: self._scores(coef, solution, block)[1], blocks)
-        return self._backend.xp.concatenate(scores), self._labels[start:]
+        return to_numpy(self._backend.xp.concatenate(scores))
 
     def value_and_gradient(self, solution: Array, n: int, alpha: float) -> tuple[float, Array]:
         """Evaluate the objective on the first ``n`` images, reading each block once."""
@@ -149,20 +149,9 @@ class LinearProblem:
         return lbfgs.minimise(function, start, precondition, tolerance, _MOST_ITERATIONS)
 
 
-def _calibrate(
-    backend: Backend, scores: Array, labels: Array, weights: Array
-) -> tuple[float, float]:
-    """Return the least validation loss over temperatures, and the temperature that gives it."""
-    # As in Platt scaling, n images cannot show that an error is rarer than 1 in n.
-    loss = Softmax(backend, weights, label_smoothing=1 / (len(labels) + 1))
-    losses = [loss(scores[None] / float(t), labels)[0] for t in _TEMPERATURES]
-    totals = to_numpy(backend.xp.concatenate(losses))
-    return float(totals.min()) / len(labels), float(_TEMPERATURES[totals.argmin()])
-
-
 class _Trial(NamedTuple):
     loss: float
-    temperature: float
+    scores: Array
     alpha: float
     solution: Array
 
@@ -194,25 +183,28 @@ def fit_final(
     alpha: float,
     search: bool,
     seed: int,
+    refit: bool = True,
 ) -> FinalFit:
-    """Fit on all images, once held-out ones have set the temperature and any searched alpha."""
+    """Score the validation images, at the best alpha if ``search``. Then ``refit`` on all."""
     problem = LinearProblem(backend, table, data, loss, seed)
     solution = backend.xp.zeros((len(class_weights), table.shape[1] + 1), np.float32)
-    n, temperature = table.shape[0], 1.0
+    scores, converged = np.empty((0, len(class_weights))), True
     if data.n_validation:
 
         def attempt(alpha: float, start: Array) -> _Trial:
             found, _ = problem.solve(start, data.n_train, alpha, _SEARCH_TOLERANCE)
-            scores, labels = problem.scores(found, data.n_train)
-            return _Trial(*_calibrate(backend, scores, labels, class_weights), alpha, found)
+            scores = problem.scores(found, data.n_train)
+            least, _ = calibrate(scores, data.labels[data.n_train :], class_weights)
+            return _Trial(least, scores, alpha, found)
 
         best = attempt(alpha, solution)
-        _, temperature, alpha, solution = _search_alpha(attempt, best) if search else best
-    solution, converged = problem.solve(solution, n, alpha, _FINAL_TOLERANCE)
+        _, scores, alpha, solution = _search_alpha(attempt, best) if search else best
+    if refit:
+        solution, converged = problem.solve(solution, table.shape[0], alpha, _FINAL_TOLERANCE)
     if not converged:
         message = f"The final classifier did not converge with alpha={alpha:g}. Raise alpha."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
-    solution = to_numpy(solution) / temperature
+    solution = to_numpy(solution)
     if not np.isfinite(solution).all():
         raise FloatingPointError("The final classifier diverged. Raise alpha, or clip the codes.")
-    return FinalFit(solution[:, :-1].copy(), solution[:, -1].copy(), alpha, temperature)
+    return FinalFit(solution[:, :-1].copy(), solution[:, -1].copy(), alpha, scores)
