@@ -1,7 +1,8 @@
 """A stand-in for CuPy, which runs the GPU back end and its kernels on the host.
 
-Like CuPy's, its arrays refuse to mix with NumPy's. It also counts the calls that would wait for a
-card, and checks each kernel argument against the C++ signature, which CuPy does not.
+Like CuPy's, its arrays refuse to mix with NumPy's, or to be computed on from another card. It also
+counts the calls that would wait for a card, and checks each kernel argument against the C++
+signature, which CuPy does not.
 """
 
 import ctypes
@@ -23,6 +24,23 @@ METHODS = "argmax astype copy max mean min ravel reshape sum swapaxes take trans
 ATTRIBUTES = "dtype flags nbytes ndim shape size".split()  # noqa: SIM905
 
 events = Counter()
+_entered = [0]
+
+
+class Device:
+    mem_info = (1 << 30, 1 << 30)
+
+    def __init__(self, device=None):
+        self.id = _entered[-1] if device is None else device
+
+    def __enter__(self):
+        _entered.append(self.id)
+
+    def __exit__(self, *_):
+        _entered.pop()
+
+    def synchronize(self):
+        events["waits"] += 1
 
 
 def _unwrap(value):
@@ -30,7 +48,11 @@ def _unwrap(value):
         raise TypeError("A NumPy array was mixed with device arrays.")
     if isinstance(value, list | tuple):
         return type(value)(map(_unwrap, value))
-    return value.host if isinstance(value, DeviceArray) else value
+    if not isinstance(value, DeviceArray):
+        return value
+    if value.device.id != Device().id:
+        raise ValueError(f"An array on card {value.device.id} was used from card {Device().id}.")
+    return value.host
 
 
 def _wrap(value):
@@ -50,20 +72,18 @@ def _index(key):
     """CuPy uploads NumPy indices by itself."""
     parts = key if isinstance(key, tuple) else (key,)
     events["uploads"] += any(isinstance(part, np.ndarray) for part in parts)
-    parts = tuple(part.host if isinstance(part, DeviceArray) else part for part in parts)
+    parts = tuple(_unwrap(part) if isinstance(part, DeviceArray) else part for part in parts)
     events["waits"] += any(getattr(part, "dtype", None) == np.bool_ for part in parts)
     return parts
 
 
 class DeviceArray(NDArrayOperatorsMixin):
-    device = types.SimpleNamespace(id=0)
-
-    def __init__(self, host):
-        self.host = host
+    def __init__(self, host, device=None):
+        self.host, self.device = host, device or Device()
 
     def __getattr__(self, name):
         if name in METHODS:
-            return _lift(getattr(self.host, name))
+            return _lift(getattr(_unwrap(self), name))
         if name in ATTRIBUTES:
             return getattr(self.host, name)
         raise AttributeError(name)
@@ -75,23 +95,26 @@ class DeviceArray(NDArrayOperatorsMixin):
         raise TypeError("Implicit conversion to a NumPy array is not allowed.")
 
     def __dlpack_device__(self):
-        return 2, 0
+        return 2, self.device.id
 
     def __len__(self):
         return len(self.host)
 
     def __iter__(self):
-        return map(_wrap, self.host)
+        return map(_wrap, _unwrap(self))
 
     def __getitem__(self, key):
-        return _wrap(self.host[_index(key)])
+        taken = np.asarray(self.host[_index(key)])
+        if not np.may_share_memory(taken, self.host):
+            _unwrap(self)
+        return DeviceArray(taken, self.device)
 
     def __setitem__(self, key, value):
-        self.host[_index(key)] = _unwrap(value)
+        _unwrap(self)[_index(key)] = _unwrap(value)
 
     @property
     def T(self):
-        return _wrap(self.host.T)
+        return DeviceArray(self.host.T, self.device)
 
     def get(self):
         events["waits"] += 1
@@ -106,6 +129,10 @@ class DeviceArray(NDArrayOperatorsMixin):
 
 
 def _asarray(array, dtype=None, order=None):
+    if isinstance(array, DeviceArray) and array.device.id != Device().id:
+        if not array.flags.forc:
+            raise NotImplementedError("Only contiguous arrays can be copied between cards.")
+        return DeviceArray(np.array(array.host, dtype, order=order or "K"))
     if isinstance(array, DeviceArray):
         host = np.asarray(array.host, dtype, order)
         return array if host is array.host else DeviceArray(host)
@@ -113,8 +140,15 @@ def _asarray(array, dtype=None, order=None):
     return DeviceArray(np.array(array, dtype, order=order or "K"))
 
 
+def _from_dlpack(tensor):
+    if tensor.__dlpack_device__()[0] != 2:
+        raise TypeError("DLPack does not bring host arrays to a card.")
+    return tensor.__dlpack__()
+
+
 class _Kernel:
     def __init__(self, library, name):
+        self._device = Device()
         self._launch = getattr(library, f"launch_{name}")
         describe = getattr(library, f"signature_{name}")
         describe.restype = ctypes.c_char_p
@@ -122,12 +156,13 @@ class _Kernel:
 
     def __call__(self, grid, block, args):
         events["launches"] += 1
+        assert self._device.id == Device().id, "A function belongs to the card that loaded it."
         assert 0 < grid[0] < 2**31
         cells = []
         for arg, expected in zip(args, self._signature, strict=True):
             if isinstance(arg, DeviceArray):
                 assert expected in (f"{arg.dtype.name}*", "void*"), (expected, arg.dtype)
-                cells.append(np.array(arg.host.ctypes.data, np.uint64))
+                cells.append(np.array(_unwrap(arg).ctypes.data, np.uint64))
             else:
                 assert isinstance(arg, np.generic), "Kernels take device arrays and NumPy scalars."
                 assert expected == arg.dtype.name
@@ -147,7 +182,7 @@ def compile_for_host(source, parent):
     return ctypes.CDLL(str(folder / "kernels.so"))
 
 
-def make_module(folder, memory=1 << 30):
+def make_module(folder):
     """Return a module to put in ``sys.modules["cupy"]``."""
     space = types.SimpleNamespace
     cupy = types.ModuleType("cupy")
@@ -156,11 +191,11 @@ def make_module(folder, memory=1 << 30):
     cupy.linalg = space(
         eigh=_lift(np.linalg.eigh), qr=_lift(np.linalg.qr), solve=_lift(np.linalg.solve)
     )
-    cupy.ndarray, cupy.asarray = DeviceArray, _asarray
-    cupy.from_dlpack = lambda tensor: tensor.__dlpack__()
-    device = space(id=0, mem_info=(memory, memory), synchronize=lambda: events.update(["waits"]))
-    runtime = space(getDevice=lambda: 0, getDeviceProperties=lambda _: {"name": b"Host stand-in"})
-    cupy.cuda = space(Device=lambda: device, runtime=runtime)
+    cupy.ndarray, cupy.asarray, cupy.from_dlpack = DeviceArray, _asarray, _from_dlpack
+    runtime = space(
+        getDevice=lambda: Device().id, getDeviceProperties=lambda _: {"name": b"Host stand-in"}
+    )
+    cupy.cuda = space(Device=Device, runtime=runtime)
     pool = space(free_bytes=lambda: 0, used_bytes=lambda: 0, get_limit=lambda: 0)
     cupy.get_default_memory_pool = lambda: pool
     cupy.RawModule = lambda *, code, options: space(

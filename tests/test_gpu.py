@@ -13,6 +13,7 @@ from learnpool.backends import cuda, on_gpu, to_numpy
 from learnpool.backends.cuda_writer import program_source
 from learnpool.backends.window_program import Program
 from learnpool.errors import GpuUnavailableError
+from learnpool.pooling.sliding import pool2d
 from learnpool.pooling.trainable import POOLING_FUNCTIONS
 from learnpool.pooling.windows import _formula
 from learnpool.storage import Budget
@@ -58,9 +59,12 @@ def test_the_stand_in_refuses_host_arrays(stand_in):
         lambda: array + np.ones(3),
         lambda: np.asarray(array),
         lambda: stand_in.exp(np.ones(3)),
+        lambda: stand_in.from_dlpack(np.ones(3)),
     ):
         with pytest.raises(TypeError):
             mistake()
+    with stand_in.cuda.Device(1), pytest.raises(ValueError, match="card 0 was used from card 1"):
+        array.max()
 
 
 def test_both_devices_learn_alike_and_share_models(cupy, digits, digits_model, tmp_path):
@@ -124,6 +128,38 @@ def test_device_arrays_work_in_cross_validation_and_on_the_cpu(cupy, digits, dig
     assert_allclose(
         to_numpy(FixedPooling("whole").fit_transform(cupy.asarray(X))), X.sum((1, 2)), rtol=1e-5
     )
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_a_tensor_may_lie_on_another_card(stand_in, digits, digits_model, device):
+    X, y = planted_maps(200)
+    with stand_in.cuda.Device(1):
+        maps, images = (stand_in.asarray(a)[:, ::-1] for a in (X, digits[0][:200]))
+        labels = stand_in.asarray(y)
+    model = LearnedPoolingClassifier(max_iter=2, device=device, random_state=0)
+    expected = model.fit(X[:, ::-1], y).predict_proba(X[:, ::-1])
+    assert_allclose(model.fit(ForeignTensor(maps), labels).predict_proba(maps), expected, atol=1e-4)
+    pooled = FixedPooling("whole", device=device).fit_transform(maps)
+    assert_allclose(to_numpy(pooled), X.sum((1, 2)), rtol=1e-5)
+    model = clone(digits_model).set_params(device=device, classifier__max_iter=2)
+    assert model.fit(images, digits[1][:200]).score(images, digits[1][:200]) > 0.9
+
+
+def test_work_stays_on_the_card_that_was_current(stand_in):
+    X = planted_maps(4)[0]
+    expected = pool2d(X, "max", device="cuda")[1](X[:, 1::2, 1::2])["maps"]
+    with stand_in.cuda.Device(1):
+        pooled, backward = pool2d(stand_in.asarray(X), "max", device="cuda")
+    assert pooled.device.id == 1
+    assert_allclose(to_numpy(backward(stand_in.asarray(X[:, 1::2, 1::2]))["maps"]), expected)
+
+
+def test_a_cache_hit_fills_a_table_on_the_card(cupy, digits, digits_model, tmp_path, monkeypatch):
+    model = clone(digits_model).set_params(device="cuda", memory=tmp_path, classifier__max_iter=2)
+    X, y = digits[0][:200], digits[1][:200]
+    expected = model.fit(X, y).predict_proba(X)
+    monkeypatch.setattr(PatchEncoder, "fit_images", None)
+    assert_allclose(model.fit(X, y).predict_proba(X), expected, atol=1e-6)
 
 
 @pytest.fixture

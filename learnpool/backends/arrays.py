@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from learnpool.backends.base import Array
-from learnpool.backends.cuda import import_cupy
+from learnpool.backends.cuda import import_cupy, on_current_device
 
 _DLPACK_CUDA, _DLPACK_CUDA_MANAGED = 2, 13
 
@@ -22,12 +22,16 @@ def namespace(array: Array) -> Any:
     return import_cupy() if on_gpu(array) else np
 
 
-def to_cupy(array: Any) -> Array:
-    """View a tensor that is ``on_gpu`` as a CuPy array."""
+def _view(tensor: Any) -> Array:
     cupy = import_cupy()
-    return array if isinstance(array, cupy.ndarray) else cupy.from_dlpack(array)
+    return tensor if isinstance(tensor, cupy.ndarray) else cupy.from_dlpack(tensor)
+
+
+def to_cupy(array: Any) -> Array:
+    """Return ``array`` on the current GPU, copying it only from the host or another card."""
+    return on_current_device(_view(array) if on_gpu(array) else array)
 
 
 def to_numpy(array: Any) -> Array:
     """Return ``array`` on the host. For a device array, this waits for the device."""
-    return to_cupy(array).get() if on_gpu(array) else np.asarray(array)
+    return _view(array).get() if on_gpu(array) else np.asarray(array)

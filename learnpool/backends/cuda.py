@@ -1,6 +1,7 @@
 """The GPU back end: CuPy, and the kernels of ``kernels.cu``."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -52,6 +53,20 @@ def import_cupy() -> Any:
     return cupy
 
 
+def on_current_device(array: Array, dtype: Any = None, order: str = "K") -> Array:
+    """Return a NumPy or CuPy array on the current card, the only one that CuPy computes on."""
+    cupy = import_cupy()
+    if not isinstance(array, cupy.ndarray) or array.device.id == cupy.cuda.runtime.getDevice():
+        return cupy.asarray(array, dtype=dtype, order=order)
+    # Only contiguous arrays cross between cards, and neither card waits for the other by itself.
+    with array.device:
+        array = cupy.asarray(array, order="C")
+        array.device.synchronize()
+    moved = cupy.asarray(array, dtype=dtype, order="C")
+    moved.device.synchronize()
+    return moved
+
+
 def _first_line(error: Exception) -> str:
     return next((line for line in str(error).splitlines() if line.strip("= ")), repr(error))
 
@@ -97,6 +112,11 @@ class CudaBackend(Backend):
         self._device = self.xp.cuda.Device()
         self.block_bytes = min(1 << 30, self._device.mem_info[1] // 32)
 
+    @contextmanager
+    def resumed(self) -> Iterator[None]:
+        with self._device:
+            yield
+
     def _launch(self, name: str | Program, n_threads: int, *args: Any) -> None:
         """CuPy passes bare pointers and bytes, so layout and widths are settled here."""
         converted = []
@@ -115,7 +135,7 @@ class CudaBackend(Backend):
         return self.xp.empty(shape, np.float32)
 
     def asarray(self, array: Array, dtype: Any = None) -> Array:
-        return self.xp.asarray(array, dtype=dtype, order="C")
+        return on_current_device(array, dtype, "C")
 
     def holds(self, array: Array) -> bool:
         return isinstance(array, self.xp.ndarray) and array.device.id == self._device.id

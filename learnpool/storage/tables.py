@@ -46,9 +46,8 @@ class ArrayTable(Table):
         return self.array[rows]
 
     def write(self, start: int, block: Array) -> None:
-        self.array[start : start + len(block)] = (to_cupy if on_gpu(self.array) else to_numpy)(
-            block
-        )
+        move = to_cupy if on_gpu(self.array) else to_numpy
+        self.array[start : start + len(block)] = move(block)
 
 
 def scratch_folder() -> str:
