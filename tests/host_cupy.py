@@ -25,6 +25,8 @@ ATTRIBUTES = "dtype flags nbytes ndim shape size".split()  # noqa: SIM905
 
 events = Counter()
 _entered = [0]
+largest_idle_block = Counter()
+"""The bytes of the largest freed array that each card's pool still holds."""
 
 
 class Device:
@@ -80,6 +82,10 @@ def _index(key):
 class DeviceArray(NDArrayOperatorsMixin):
     def __init__(self, host, device=None):
         self.host, self.device = host, device or Device()
+
+    def __del__(self):
+        card, n_bytes = self.device.id, self.nbytes * self.flags.owndata
+        largest_idle_block[card] = max(largest_idle_block[card], n_bytes)
 
     def __getattr__(self, name):
         if name in METHODS:
@@ -197,6 +203,7 @@ def make_module(folder):
     )
     cupy.cuda = space(Device=Device, runtime=runtime)
     pool = space(free_bytes=lambda: 0, used_bytes=lambda: 0, get_limit=lambda: 0)
+    pool.free_all_blocks = lambda: largest_idle_block.pop(Device().id, None)
     cupy.get_default_memory_pool = lambda: pool
     cupy.RawModule = lambda *, code, options: space(
         compile=lambda: None,

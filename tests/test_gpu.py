@@ -162,6 +162,16 @@ def test_a_cache_hit_fills_a_table_on_the_card(cupy, digits, digits_model, tmp_p
     assert_allclose(model.fit(X, y).predict_proba(X), expected, atol=1e-6)
 
 
+def test_a_call_gives_the_cards_memory_back(stand_in, digits, digits_model):
+    X, y = planted_maps(1000)
+    LearnedPoolingClassifier(max_iter=1, device="cuda").fit(X, y)
+    assert host_cupy.largest_idle_block[0] < X.nbytes / 50
+    model = clone(digits_model).set_params(device="cuda", classifier__max_iter=1).fit(*digits[:2])
+    assert host_cupy.largest_idle_block[0] < digits[0].nbytes / 50
+    model.predict(digits[0])
+    assert host_cupy.largest_idle_block[0] < digits[0].nbytes / 50
+
+
 @pytest.fixture
 def passes(monkeypatch):
     """What the stand-in counted during each training pass."""

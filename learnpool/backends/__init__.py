@@ -49,7 +49,9 @@ def open_backend(device: str, n_jobs: int | None) -> Iterator[Backend]:
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise ValueError(f"n_jobs must be None or an integer other than 0, got {n_jobs!r}.")
     if (_automatic_device() if device == "auto" else device) == "cuda":
-        yield CudaBackend()
+        backend = CudaBackend()
+        with backend.resumed():
+            yield backend
     else:
         with open_team(n_jobs) as team:
             yield CpuBackend(team)

@@ -102,7 +102,7 @@ def usable_gpu() -> str:
 
 
 class CudaBackend(Backend):
-    """The current CUDA device. Nothing here waits for it, except ``synchronize``."""
+    """The current CUDA device. No operation waits for it, except ``synchronize``."""
 
     name = "cuda"
 
@@ -114,8 +114,12 @@ class CudaBackend(Backend):
 
     @contextmanager
     def resumed(self) -> Iterator[None]:
+        """Make the card current. Afterwards, let other libraries have what CuPy would keep."""
         with self._device:
-            yield
+            try:
+                yield
+            finally:
+                self.xp.get_default_memory_pool().free_all_blocks()
 
     def _launch(self, name: str | Program, n_threads: int, *args: Any) -> None:
         """CuPy passes bare pointers and bytes, so layout and widths are settled here."""
