@@ -192,6 +192,7 @@ def make_module(folder):
     """Return a module to put in ``sys.modules["cupy"]``."""
     space = types.SimpleNamespace
     cupy = types.ModuleType("cupy")
+    cupy.__version__ = "14.0.0"
     cupy.__spec__ = importlib.machinery.ModuleSpec("cupy", None)
     vars(cupy).update({name: _lift(getattr(np, name)) for name in FUNCTIONS})
     cupy.linalg = space(

@@ -1,4 +1,5 @@
 import sys
+from unittest.mock import Mock
 
 import host_cupy
 import numpy as np
@@ -229,12 +230,24 @@ def test_a_missing_cupy_names_the_extra(monkeypatch, forget_gpu):
         FixedPooling(device="cuda").fit_transform(np.ones((2, 3, 3)))
 
 
-def test_a_broken_driver_is_named(stand_in, automatic_device, capsys):
-    def fail():
-        raise RuntimeError("cudaErrorInsufficientDriver: CUDA driver version is insufficient")
-
-    stand_in.cuda.runtime.getDevice = fail
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        ("cuda.runtime.getDevice", "cudaErrorInsufficientDriver"),
+        ("RawModule", "libnvrtc"),
+        ("matmul", "libcublas"),
+        ("linalg.eigh", "libcusolver"),
+    ],
+)
+def test_a_broken_part_is_named(stand_in, automatic_device, capsys, monkeypatch, call, message):
+    monkeypatch.setattr(f"cupy.{call}", Mock(side_effect=RuntimeError(message)))
     assert automatic_device() == "cpu"
-    assert "InsufficientDriver" in capsys.readouterr().err
-    with pytest.raises(GpuUnavailableError, match="InsufficientDriver"):
+    assert message in capsys.readouterr().err
+    with pytest.raises(GpuUnavailableError, match=message):
         LearnedPoolingClassifier(device="cuda").fit(*planted_maps(10))
+
+
+def test_cupy_must_promote_types_as_numpy_2_does(stand_in, automatic_device, capsys):
+    stand_in.__version__ = "13.6.0"
+    assert automatic_device() == "cpu"
+    assert "CuPy 14 or later, got 13.6.0" in capsys.readouterr().err

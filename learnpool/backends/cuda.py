@@ -87,13 +87,16 @@ def _kernel(name: str | Program, device: int) -> Any:
 
 @cache
 def usable_gpu() -> str:
-    """Return the current GPU's name, once the kernels compile for it and cuBLAS runs on it."""
+    """Return the current GPU's name, once the kernels compile and cuBLAS and cuSOLVER run."""
     cupy = import_cupy()
+    # Before 14, a Python number's value can widen a float32 array, and kernels convert no types.
+    if int(cupy.__version__.split(".")[0]) < 14:
+        raise GpuUnavailableError(f"A GPU needs CuPy 14 or later, got {cupy.__version__}.")
     try:
         name = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())["name"]
         _module().compile()
         square = cupy.ones((2, 2), np.float32)
-        cupy.matmul(square, square)
+        cupy.linalg.eigh(cupy.matmul(square, square))
     except Exception as error:  # The runtime, the driver and NVRTC share no class of error.
         raise GpuUnavailableError(
             f"CuPy is installed but cannot use a GPU: {_first_line(error)}"
