@@ -20,7 +20,8 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 FUNCTIONS = """abs arange argmax clip concatenate diff einsum empty exp eye log matmul maximum
 minimum ones sign sort sqrt stack where zeros zeros_like""".split()  # noqa: SIM905
-METHODS = "argmax astype copy max mean min ravel reshape sum swapaxes take transpose".split()  # noqa: SIM905
+METHODS = "argmax astype copy max mean min sum take".split()  # noqa: SIM905
+VIEWS = "ravel reshape swapaxes transpose".split()  # noqa: SIM905
 ATTRIBUTES = "dtype flags nbytes ndim shape size".split()  # noqa: SIM905
 
 events = Counter()
@@ -87,7 +88,15 @@ class DeviceArray(NDArrayOperatorsMixin):
         card, n_bytes = self.device.id, self.nbytes * self.flags.owndata
         largest_idle_block[card] = max(largest_idle_block[card], n_bytes)
 
+    def _derived(self, host):
+        """A view can be taken from any card. A copy cannot."""
+        if not np.may_share_memory(host, self.host):
+            _unwrap(self)
+        return DeviceArray(np.asarray(host), self.device)
+
     def __getattr__(self, name):
+        if name in VIEWS:
+            return lambda *args: self._derived(getattr(self.host, name)(*args))
         if name in METHODS:
             return _lift(getattr(_unwrap(self), name))
         if name in ATTRIBUTES:
@@ -110,17 +119,14 @@ class DeviceArray(NDArrayOperatorsMixin):
         return map(_wrap, _unwrap(self))
 
     def __getitem__(self, key):
-        taken = np.asarray(self.host[_index(key)])
-        if not np.may_share_memory(taken, self.host):
-            _unwrap(self)
-        return DeviceArray(taken, self.device)
+        return self._derived(self.host[_index(key)])
 
     def __setitem__(self, key, value):
         _unwrap(self)[_index(key)] = _unwrap(value)
 
     @property
     def T(self):
-        return DeviceArray(self.host.T, self.device)
+        return self._derived(self.host.T)
 
     def get(self):
         events["waits"] += 1
