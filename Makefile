@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+FLOORS := $(VENV)/floors
 
-.PHONY: demo test lint
+.PHONY: demo test lint nvrtc floors
 
 demo: $(VENV)/.installed
 	$(BIN)/learnpool run digits
@@ -14,6 +15,17 @@ lint: $(VENV)/.installed-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Without NVRTC, the tests that compile the kernels are skipped.
+nvrtc: $(VENV)/.installed-test
+	$(BIN)/pip install --quiet --editable ".[nvrtc]"
+	$(BIN)/python -c "from cuda.bindings import nvrtc; nvrtc.nvrtcVersion()"
+
+# The digits, on the lowest version of each dependency that setup.cfg allows.
+floors: $(VENV)/.installed-test
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(FLOORS)
+	$(BIN)/uv pip install --quiet --python $(FLOORS) --resolution lowest-direct --editable .
+	$(FLOORS)/bin/learnpool run digits --out $(FLOORS)/run
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

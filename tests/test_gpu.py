@@ -14,7 +14,7 @@ from learnpool.backends import cuda, on_gpu, to_numpy
 from learnpool.backends.cuda_writer import program_source
 from learnpool.backends.window_program import Program
 from learnpool.errors import GpuUnavailableError
-from learnpool.pooling.sliding import pool2d
+from learnpool.pooling.sliding import pool2d_with_gradients
 from learnpool.pooling.trainable import POOLING_FUNCTIONS
 from learnpool.pooling.windows import _formula
 from learnpool.storage import Budget
@@ -37,12 +37,10 @@ def sources():
             yield pytest.param(program_source(backward), id=f"{name} gradients")
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="NVRTC is installed on Linux only")
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
 @pytest.mark.parametrize("source", list(sources()))
 def test_nvrtc_compiles_every_kernel(source, architecture):
-    from cuda.bindings import nvrtc
-
+    nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="needs the extra nvrtc")
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernels.cu", 0, [], [])
     options = [option.encode() for option in (*cuda.COMPILE_OPTIONS, f"-arch={architecture}")]
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
@@ -148,9 +146,9 @@ def test_a_tensor_may_lie_on_another_card(stand_in, digits, digits_model, device
 
 def test_work_stays_on_the_card_that_was_current(stand_in):
     X = planted_maps(4)[0]
-    expected = pool2d(X, "max", device="cuda")[1](X[:, 1::2, 1::2])["maps"]
+    expected = pool2d_with_gradients(X, "max", device="cuda")[1](X[:, 1::2, 1::2])["maps"]
     with stand_in.cuda.Device(1):
-        pooled, backward = pool2d(stand_in.asarray(X), "max", device="cuda")
+        pooled, backward = pool2d_with_gradients(stand_in.asarray(X), "max", device="cuda")
     assert pooled.device.id == 1
     assert_allclose(to_numpy(backward(stand_in.asarray(X[:, 1::2, 1::2]))["maps"]), expected)
 
