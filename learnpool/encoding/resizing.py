@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from learnpool.backends import Array, Backend, to_numpy
 from learnpool.datasets.image_files import image_sizes, read_image
 from learnpool.errors import DataError
-from learnpool.progress import Advance
+from learnpool.progress import Advance, ignore
 from learnpool.storage.budget import usable_memory
 from learnpool.storage.tables import format_size
 from learnpool.validation import check_count, check_pair
@@ -37,14 +38,18 @@ def choose_size(sizes: Array, image_size: Any) -> tuple[int, int]:
 
 
 def _resize(pixels: Array, size: tuple[int, ...]) -> Array:
-    from PIL import Image
-
     if pixels.shape[:2] == size:
         return pixels.astype(np.float32)
     bands = (Image.fromarray(band.astype(np.float32)) for band in np.moveaxis(pixels, 2, 0))
     return np.dstack(
         [np.asarray(b.resize((size[1], size[0]), Image.Resampling.BILINEAR)) for b in bands]
     )
+
+
+def _is_shallow(pixels: Array) -> bool:
+    """Tell whether 16 bits hold at most 12, and not a dark picture of 8 that was widened."""
+    words = pixels.dtype.name == "uint16"
+    return bool(words and pixels.max() <= _TWELVE_BITS and (pixels % _BYTE_TO_WORD).any())
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,19 +59,24 @@ class _Resized:
     name: str
     pixels: Array
     depth: int
+    shallow: bool
 
     @classmethod
     def of(cls, name: Any, pixels: Array, size: tuple[int, ...]) -> "_Resized":
         depth = {"uint8": 8, "uint16": 16}.get(pixels.dtype.name, 0)
         resized = _resize(pixels * np.float32(_BYTE_TO_WORD) if depth == 8 else pixels, size)
-        return cls(str(name), np.rint(resized).astype(np.uint16) if depth else resized, depth)
+        resized = np.rint(resized).astype(np.uint16) if depth else resized
+        return cls(str(name), resized, depth, _is_shallow(pixels))
 
 
 def _read(
-    backend: Backend, paths: Sequence[Any], size: tuple[int, ...], advance: Advance
+    backend: Backend, paths: Sequence[Any], shape: tuple[int, ...], advance: Advance
 ) -> list[_Resized]:
+    """``shape`` is (height, width), and then the bands if they are known."""
+    size, bands = shape[:2], shape[2] if shape[2:] else None
+
     def read(path: Any) -> _Resized:
-        image = _Resized.of(path, read_image(path, _DRAFT_MARGIN * max(size)), size)
+        image = _Resized.of(path, read_image(path, _DRAFT_MARGIN * max(size), bands), size)
         advance(1)
         return image
 
@@ -104,33 +114,46 @@ class ImageFormat:
         kind = "measured" if np.median(depths) == 0 else "8-bit" if 8 in depths else "16-bit"
         usual = int(np.bincount(bands).argmax())
         learned = cls((*size, 3 if usual == 1 and 3 in bands else usual), kind)
+        # Whether a TIFF's band is alpha is best told from the files beside it.
+        if odd := [i for i, n in enumerate(bands) if n != usual and {n, usual} != {1, 3}]:
+            again = _read(backend, [paths[i] for i in odd], learned.shape, ignore)
+            for index, image in zip(odd, again, strict=True):
+                images[index] = image
         return learned, learned._stack(images)
 
     def read(self, backend: Backend, paths: Sequence[Any], advance: Advance) -> Array:
         """Return the images of some files."""
         image_sizes(paths)
-        return self._stack(_read(backend, paths, self.shape[:2], advance))
+        return self._stack(_read(backend, paths, self.shape, advance))
 
     def conform(self, images: Array) -> Array:
         """Return checked arrays as if they had been read from files."""
+        height, width, bands = images.shape[1:]
+        if (
+            bands == 1
+            and (height, width) != self.shape[:2]
+            and width in (1, 2, 3, 4, self.shape[2])
+        ):
+            raise ValueError(
+                f"X of shape {images.shape[:3]} looks like one image of {width} band(s), not like "
+                f"{len(images)} grey images. Pass a single image as X[None]."
+            )
+        if height in (1, 3, self.shape[2]) and bands not in (1, 3, self.shape[2]):
+            raise ValueError(
+                f"X of shape {images.shape} has {bands} bands, but the training images have "
+                f"{self.shape[2]}. If it is channels-first, use numpy.moveaxis(X, 1, -1)."
+            )
         if images.shape[1:] == self.shape and (
-            images.dtype == np.uint16 or self.kind == "measured"
+            self.kind == "measured" or (images.dtype == np.uint16 and self.kind == "16-bit")
         ):
             return images
         numbered = enumerate(to_numpy(images))
-        return self._stack([_Resized.of(f"X[{i}]", x, self.shape[:2]) for i, x in numbered])
+        try:
+            return self._stack([_Resized.of(f"X[{i}]", x, self.shape[:2]) for i, x in numbered])
+        except DataError as error:  # No file is at fault.
+            raise ValueError(str(error)) from None
 
     def _stack(self, images: list[_Resized]) -> Array:
-        words = [image for image in images if image.depth == 16]
-        if (
-            self.kind == "8-bit"
-            and words
-            and 0 < max(i.pixels.max() for i in words) <= _TWELVE_BITS
-        ):
-            raise DataError(
-                f"{words[0].name} has 16 bits but uses at most 12, so its scale beside the 8-bit "
-                "training images is unknown. Convert all images to one depth."
-            )
         dtype = {"bytes": np.uint8, "measured": np.float32, "raw": np.float32}.get(self.kind)
         out = np.empty((len(images), *self.shape), dtype or np.uint16)
         for index, image in enumerate(images):
@@ -148,6 +171,11 @@ class ImageFormat:
             raise DataError(
                 f"{image.name} holds {kinds[image.depth > 0]} and the training images hold "
                 f"{kinds[not image.depth]}, so no scale fits both. Convert them to one type."
+            )
+        if image.shallow and self.kind in ("8-bit", "bytes"):
+            raise DataError(
+                f"{image.name} has 16 bits but uses at most 12, so its scale beside the 8-bit "
+                "training images is unknown. Convert all images to one depth, such as uint8."
             )
         pixels = (pixels @ _LUMA)[..., None] if bands > self.shape[2] else pixels
         if self.kind == "bytes" or (self.kind == "raw" and image.depth == 8):
