@@ -2,17 +2,20 @@
 
 import shutil
 import unicodedata
+import zlib
 
 import imagecodecs
 import numpy as np
 import pytest
 import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, PngImagePlugin
 
 from learnpool import ImageClassifier, PatchEncoder, load, save
 from learnpool.backends import open_backend
 from learnpool.datasets import load_image_folder, load_uiuc_sports
+from learnpool.datasets.folders import find_images, has_test_classes
+from learnpool.datasets.image_files import image_sizes, read_image
 from learnpool.encoding.resizing import ImageFormat
 from learnpool.errors import DataError
 from learnpool.progress import ignore
@@ -67,11 +70,13 @@ def test_every_mode_reads_as_the_clean_file(tmp_path, pixels, name, write):
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
-@pytest.mark.parametrize(("name", "mode"), [("a.png", "RGB"), ("a.tif", "RGB"), ("a.tif", "CMYK")])
+@pytest.mark.parametrize(
+    ("name", "mode"), [("a.png", "RGB"), ("a.tif", "RGB"), ("a.tif", "CMYK"), ("a.tif", "P")]
+)
 def test_exif_rotation(tmp_path, orientation, name, mode):
     image, exif = Image.fromarray(RGB), Image.Exif()
     exif[274] = orientation
-    image.convert(mode).save(tmp_path / name, exif=exif)
+    (image.quantize(64) if mode == "P" else image.convert(mode)).save(tmp_path / name, exif=exif)
     image.getexif()[274] = orientation
     assert_array_equal(read(tmp_path / name, size="auto")[0] // 257, ImageOps.exif_transpose(image))
 
@@ -128,6 +133,225 @@ def test_a_huge_image_is_refused_by_its_header(tmp_path, side):
         read(tmp_path / "huge.pgm")
 
 
+def with_valid_sums(content):
+    """Repair the checksum of a PNG's EXIF chunk."""
+    if (start := content.find(b"eXIf")) < 0:
+        return content
+    end = start + 4 + int.from_bytes(content[start - 4 : start])
+    return content[:end] + zlib.crc32(content[start:end]).to_bytes(4) + content[end + 4 :]
+
+
+def write_pages(path, *pages):
+    """Write each (pixels, options) as a page of its own."""
+    with tifffile.TiffWriter(path) as writer:
+        for pixels, options in pages:
+            writer.write(pixels, **options)
+    return path
+
+
+@pytest.mark.parametrize("metadata", [{}, None])
+def test_every_full_page_is_a_band_in_its_order(tmp_path, metadata):
+    plain = {"metadata": metadata}
+    path = write_pages(
+        tmp_path / "a.tif",
+        (GREY[::2, ::2], plain | {"subfiletype": 1}),
+        (RGB[..., 0], plain),
+        (words(RGB[..., 1]), plain | {"compression": "zlib"}),
+        (GREY, plain | {"subfiletype": 1}),
+        (GREY > 0, plain | {"subfiletype": 4, "photometric": "mask"}),
+        (RGB[..., 2], plain),
+        (GREY[::4, ::4], plain),
+    )
+    assert_array_equal(read_image(path), words(RGB), strict=True)
+    assert image_sizes([path]).tolist() == [[12, 20]]
+
+
+def test_pages_that_cannot_be_bands_are_refused(tmp_path):
+    with pytest.raises(DataError, match="pages differ in size"):
+        read_image(write_pages(tmp_path / "a.tif", (GREY, {}), (GREY.T, {})))
+
+
+def test_the_size_limit_counts_all_pages(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as writer:
+        for _ in range(6):
+            writer.write(shape=(8000, 8000), dtype="u1")
+    with pytest.raises(DataError, match=r"6 band.*limit"):
+        image_sizes([tmp_path / "a.tif"])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"imagej": True, "colormap": np.tile(np.arange(256, dtype="u2")[::-1] * 257, (3, 1))},
+        {"imagej": True, "truncate": True},
+        {"truncate": True, "photometric": "minisblack"},
+        {"ome": True, "photometric": "minisblack"},
+        {"volumetric": True, "photometric": "minisblack"},
+    ],
+)
+def test_a_stack_keeps_its_planes(tmp_path, options):
+    tifffile.imwrite(tmp_path / "a.tif", np.moveaxis(RGB, 2, 0), **options)
+    assert_array_equal(read_image(tmp_path / "a.tif"), RGB)
+
+
+def test_an_ome_file_gives_its_own_planes_only(tmp_path):
+    planes = "".join(
+        f'<TiffData FirstZ="{z}" PlaneCount="1"><UUID FileName="{z}.tif">u{z}</UUID></TiffData>'
+        for z in range(2)
+    )
+    for z in range(2):
+        xml = (
+            f'<?xml version="1.0"?><OME UUID="u{z}"><Image><Pixels DimensionOrder="XYZCT" '
+            f'SizeX="20" SizeY="12" SizeZ="2" SizeC="1" SizeT="1">{planes}</Pixels></Image></OME>'
+        )
+        tifffile.imwrite(tmp_path / f"{z}.tif", RGB[..., z], description=xml, metadata=None)
+    assert_array_equal(read_image(tmp_path / "1.tif"), RGB[..., 1:2])
+
+
+@pytest.mark.parametrize("bits", [1, 2, 4, 8, 10, 12, 16])
+@pytest.mark.parametrize("photometric", ["minisblack", "miniswhite"])
+def test_a_tiff_spans_its_declared_depth(tmp_path, bits, photometric):
+    bright, dtype = GREY > 100, np.uint8 if bits <= 8 else np.uint16
+    stored = ((bright == (photometric == "minisblack")) * (2**bits - 1)).astype(dtype)
+    rows = np.unpackbits(stored.astype(">u2").view("u1")).reshape(12, 20, 16)[..., -bits:]
+    packed = np.packbits(rows.reshape(12, -1), axis=1).tobytes()
+    tifffile.imwrite(tmp_path / "a.tif", stored, photometric=photometric, byteorder=">")
+    with tifffile.TiffFile(tmp_path / "a.tif", mode="r+b") as tiff:
+        tiff.pages.first.tags["BitsPerSample"].overwrite(bits)
+        tiff.pages.first.tags["StripByteCounts"].overwrite(len(packed))
+        tiff.filehandle.seek(tiff.pages.first.dataoffsets[0])
+        tiff.filehandle.write(packed)
+    assert_array_equal(read_image(tmp_path / "a.tif")[..., 0], bright * np.iinfo(dtype).max)
+
+
+@pytest.mark.parametrize(
+    ("mode", "compression"),
+    [("1", "group4"), ("1", "raw"), ("YCbCr", "jpeg"), ("YCbCr", "tiff_lzw"), ("CMYK", "raw")],
+)
+def test_pages_of_scans_and_prints(tmp_path, mode, compression):
+    colours = [(250, 240, 200), (10, 20, 60)]
+    pages = [Image.new("RGB", (20, 12), c).convert(mode, dither=Image.Dither.NONE) for c in colours]
+    pages[0].save(
+        tmp_path / "a.tif", save_all=True, append_images=pages[1:], compression=compression
+    )
+    expected = [255, 0] if mode == "1" else np.ravel(colours)
+    assert_allclose(read_image(tmp_path / "a.tif")[5, 5], expected, atol=3)
+
+
+@pytest.mark.parametrize("bits", [10, 12])
+@pytest.mark.parametrize("name", ["a.jp2", "a.j2k", "a.avif", "a.ppm"])
+def test_deep_colour_keeps_its_bits(tmp_path, name, bits):
+    stored = np.random.default_rng(0).integers(0, 2**bits, (12, 20, 3), np.uint16)
+    if name == "a.ppm":
+        content = f"P6 20 12 {2**bits - 1} ".encode() + stored.astype(">u2").tobytes()
+    elif name == "a.avif":
+        content = imagecodecs.avif_encode(stored, 100, bitspersample=bits, pixelformat="444")
+    else:
+        content = imagecodecs.jpeg2k_encode(stored, 0, bitspersample=bits, codecformat=name[2:])
+    (tmp_path / name).write_bytes(content)
+    assert_allclose(read_image(tmp_path / name), stored * (65535 / (2**bits - 1)), atol=0.51)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
+@pytest.mark.parametrize("kind", ["assocalpha", "unassalpha"])
+def test_both_kinds_of_alpha_show_white(tmp_path, dtype, kind):
+    white = 1 if dtype == "float32" else np.iinfo(dtype).max
+    alpha = np.ones((12, 20, 1))
+    alpha[:2], alpha[2:4] = 0, 1 / 3
+    stored = np.dstack([RGB / 255 * (alpha if kind == "assocalpha" else 1), alpha]) * white
+    tifffile.imwrite(tmp_path / "a.tif", stored.astype(dtype), photometric=2, extrasamples=[kind])
+    expected = RGB / 255 * alpha + 1 - alpha
+    assert_allclose(read_image(tmp_path / "a.tif") / white, expected, atol=0.01)
+
+
+@pytest.mark.parametrize(("usual", "odd", "bands"), [(99, 255, 4), (99, 0, 4), (255, 99, 3)])
+def test_the_other_files_and_then_the_model_settle_what_is_alpha(tmp_path, usual, odd, bands):
+    paths = [tmp_path / f"{i}.tif" for i in range(3)]
+    for path, last in zip(paths, (usual, usual, odd), strict=True):
+        tifffile.imwrite(path, np.dstack([RGB, np.full_like(GREY, last)]), photometric="rgb")
+    with open_backend("cpu", 2) as backend:
+        learned, images = ImageFormat.learn(backend, paths, "auto", ignore)
+        assert learned.shape == (12, 20, bands)
+        assert_array_equal(learned.read(backend, paths[2:], ignore), images[2:])
+
+
+@pytest.mark.parametrize("suffix", ["png", "jpg", "webp", "avif"])
+def test_broken_exif_costs_nothing(tmp_path, suffix):
+    exif = Image.Exif()
+    exif[271] = "camera"
+    Image.fromarray(RGB).save(clean := tmp_path / f"clean.{suffix}", exif=exif)
+    header = exif.tobytes()[6:14]
+    assert header in clean.read_bytes()
+    (broken := tmp_path / f"a.{suffix}").write_bytes(
+        with_valid_sums(clean.read_bytes().replace(header, b"nonsense"))
+    )
+    assert_array_equal(read_image(broken), read_image(clean))
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "webp", "avif"])
+def test_lossy_formats_are_turned(tmp_path, suffix):
+    exif = Image.Exif()
+    exif[274] = 6
+    Image.fromarray(RGB).save(path := tmp_path / f"a.{suffix}", exif=exif)
+    assert_array_equal(read_image(path), ImageOps.exif_transpose(Image.open(path)))
+    assert image_sizes([path]).tolist() == [[20, 12]]
+
+
+def test_large_metadata_costs_nothing(tmp_path):
+    text = PngImagePlugin.PngInfo()
+    text.add_text("history", "x" * 3_000_000, zip=True)
+    Image.fromarray(RGB).save(tmp_path / "a.png", icc_profile=bytes(3_000_000), pnginfo=text)
+    assert_array_equal(read_image(tmp_path / "a.png"), RGB)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value", "text"),
+    [
+        ("float32", np.nan, "nan"),
+        ("float32", np.finfo("f4").min, "-3.40282e+38"),
+        ("float64", np.finfo("f8").min, "-1.7976931348623157e+308"),
+        ("int16", -9999, "-9999.0"),
+        ("uint16", 65535, "65535"),
+        ("uint8", 0, "0"),
+    ],
+)
+def test_declared_gaps_are_filled_without_an_edge(tmp_path, dtype, value, text):
+    slope = (np.indices((33, 41, 2)).sum(axis=0) * 2 + 20).astype(dtype)
+    known = np.ones(slope.shape, bool)
+    known[:, :9, 0] = known[10:20, 20:30] = False
+    stored = np.where(known, slope, np.array(value, dtype))
+    options = {"planarconfig": "contig", "extratags": [(42113, "s", 0, text)]}
+    tifffile.imwrite(tmp_path / "a.tif", stored, photometric="minisblack", **options)
+    pixels = read_image(tmp_path / "a.tif")
+    assert_array_equal(pixels[known], slope[known], strict=True)
+    assert max(abs(np.diff(pixels.astype(float), axis=axis)).max() for axis in (0, 1)) <= 6
+
+
+@pytest.mark.parametrize("shape", [(12, 20, 3), (12, 20, 1), (12, 20, 7)])
+def test_one_image_is_not_a_batch(shape):
+    with pytest.raises(ValueError, match=r"one image.*X\[None\]"):
+        ImageFormat(shape, "8-bit").conform(np.zeros((30, 40, shape[2], 1), np.uint8))
+
+
+def test_batches_of_grey_or_narrow_images_conform():
+    grey = np.stack([GREY, GREY])[..., None]
+    assert ImageFormat((6, 10, 3), "8-bit").conform(grey).shape == (2, 6, 10, 3)
+    assert ImageFormat((12, 3, 1), "8-bit").conform(grey[:, :, :3]).shape == (2, 12, 3, 1)
+    with pytest.raises(ValueError, match="channels-first"):
+        ImageFormat((12, 20, 3), "8-bit").conform(np.moveaxis(RGB, 2, 0)[None])
+
+
+@pytest.mark.parametrize("size", [(12, 20), (6, 10)])
+@pytest.mark.parametrize("factor", [1, 16])
+def test_few_bits_in_a_wide_type_are_refused_in_any_company(size, factor):
+    known, shallow = ImageFormat((*size, 3), "8-bit"), RGB * np.uint16(factor)
+    for batch in ([shallow], [words(RGB), shallow]):
+        with pytest.raises(ValueError, match=rf"X\[{len(batch) - 1}\].*one depth"):
+            known.conform(np.stack(batch))
+    dark = RGB[None] // 85
+    assert_array_equal(known.conform(words(dark)), known.conform(dark))
+
+
 def stripes(folder, names=("flat", "upright"), n=8):
     """Write two classes of images of mixed sizes."""
     rng = np.random.default_rng(0)
@@ -171,6 +395,76 @@ def test_train_and_test_are_not_classes(tmp_path):
         load_image_folder(tmp_path, subset="test")
     with pytest.raises(DataError, match="two or more classes"):
         load_image_folder(tmp_path / "Train/flat")
+
+
+def tree(root, folders):
+    """Put one image's name in each of some folders, which commas separate."""
+    for folder in folders.split(","):
+        (root / folder).mkdir(parents=True, exist_ok=True)
+        (root / folder / "0.png").touch()
+    return root
+
+
+@pytest.mark.parametrize(
+    ("train", "test", "unused"),
+    [
+        ("seg_train/seg_train", "seg_test/seg_test", "seg_pred/seg_pred"),
+        ("Training set", "Test set", "Validation set/a,Validation set/b"),
+        ("train2017", "val2017", "test2017"),
+        ("TrainingData", "eval", "samples"),
+        ("trainset", "valid", "test/unknown"),
+        ("train", "test_public", "train_extra/a"),
+        ("train", None, "test"),
+        ("train", None, "unlabeled"),
+    ],
+)
+def test_splits_are_never_classes(tmp_path, train, test, unused):
+    tree(tmp_path, ",".join(f"{part}/{name}" for part in (train, test) if part for name in "ab"))
+    (tree(tmp_path, unused) / "labels.csv").touch()
+    data = load_image_folder(tmp_path)
+    assert data.data.tolist() == [str(tmp_path / train / name / "0.png") for name in "ab"]
+    left = [f"{folder}/0.png" for folder in unused.split(",")] + ["labels.csv"]
+    assert data.ignored == sorted(str(tmp_path / name) for name in left)
+    assert has_test_classes(tmp_path) == bool(test)
+    if test:
+        assert load_image_folder(tmp_path, subset="test").data[0].startswith(str(tmp_path / test))
+
+
+@pytest.mark.parametrize("folders", ["train2017,val2017", "train,val,test", "val/a,test/a,test/b"])
+def test_splits_without_training_classes_are_refused(tmp_path, folders):
+    with pytest.raises(DataError, match=r"two or more classes|none for training"):
+        load_image_folder(tree(tmp_path, folders))
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [
+        "car,train",
+        "car/x,train/x,train/y",
+        "car,test,train",
+        "bullet_train/x,freight_train/x",
+        "car/x,test tube/x,train station/x",
+        "contest,strain,valley",
+    ],
+)
+def test_classes_may_be_named_like_splits(tmp_path, folders):
+    expected = sorted({folder.split("/")[0] for folder in folders.split(",")})
+    assert load_image_folder(tree(tmp_path, folders)).target_names == expected
+
+
+def test_groups_are_the_first_sub_folders(tmp_path):
+    data = load_image_folder(tree(tmp_path, "a,a/x,a/x/deep,b/x"))
+    assert data.groups.tolist() == ["", "a/x", "a/x", "b/x"]
+
+
+def test_links_file_no_image_twice(tmp_path):
+    root = tree(tmp_path / "data", "train/a/x,train/b,test/a,raw,../outside")
+    links = {"a/root": "", "a/part": "train", "a/x/far": "..", "a/b": "train/b", "c": "raw"}
+    for link, target in links.items():
+        (root / "train" / link).symlink_to(root / target)
+    data = load_image_folder(root)
+    assert data.data.tolist() == [str(root / f"train/{name}/0.png") for name in ("a/x", "b", "c")]
+    assert (data.ignored, len(find_images(root))) == ([], 4)
 
 
 def test_uiuc_sports(tmp_path):
