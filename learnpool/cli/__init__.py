@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from learnpool import __version__
-from learnpool.cli.outputs import claim_files, output_folder
+from learnpool.cli.outputs import RUN_FILES, model_files, printable, report_path, run_folder, staged
 from learnpool.errors import GpuUnavailableError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -61,6 +61,11 @@ Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is at
 MemoryBudget = Annotated[str | None, typer.Option(help="Such as 3GB. Codes move to disk past it.")]
 
 
+def _wrote(files: str) -> None:
+    encoding = sys.stdout.encoding
+    print(printable(f"Wrote {files}").encode(encoding, "replace").decode(encoding))
+
+
 @app.command()
 def run(
     dataset: DataSet,
@@ -87,14 +92,15 @@ def run(
 ) -> None:
     """Learn regions on a standard data set, and compare them with fixed ones."""
     start = time.perf_counter()
-    with output_folder(out, overwrite, dataset.value) as folder:
+    with run_folder(out, overwrite, dataset.value) as (folder, staging):
         from learnpool.cli.experiments import Request
         from learnpool.cli.run import run_experiment
 
         choices = (dataset.value, preset.value, n_components, seed)
         run_experiment(
-            Request(*choices, data, detectors, device.value, memory_budget), folder, start
+            Request(*choices, data, detectors, device.value, memory_budget), staging, start
         )
+    _wrote(f"{', '.join(RUN_FILES[:-1])} and {RUN_FILES[-1]} to {folder}")
 
 
 def _parse_size(size: str) -> str | int | tuple[int, int]:
@@ -128,21 +134,21 @@ def fit(
     memory_budget: MemoryBudget = None,
 ) -> None:
     """Fit a model to your own images, and report how it does on some that it has not seen."""
-    page = out.with_suffix(".report.html" if out.suffix.lower() == ".html" else ".html")
-    claim_files(overwrite, out, page)
     image_size = _parse_size(size)
-    from learnpool.cli.fit import fit_folder
-    from learnpool.image_classifier import ImageClassifier
+    with model_files(out, overwrite) as staging:
+        from learnpool.cli.fit import fit_folder
+        from learnpool.image_classifier import ImageClassifier
 
-    model = ImageClassifier(
-        class_weight="balanced" if class_weight == "balanced" else None,
-        image_size=image_size,
-        memory_budget=memory_budget,
-        device=device.value,
-        random_state=seed,
-        verbose=1,
-    )
-    fit_folder(folder, model, out, page)
+        model = ImageClassifier(
+            class_weight="balanced" if class_weight == "balanced" else None,
+            image_size=image_size,
+            memory_budget=memory_budget,
+            device=device.value,
+            random_state=seed,
+            verbose=1,
+        )
+        fit_folder(folder, model, *staging)
+    _wrote(f"{out} and {report_path(out)}")
 
 
 @app.command()
@@ -164,10 +170,10 @@ def plot(
     overwrite: Overwrite = False,
 ) -> None:
     """Draw a model's atoms beside their pooling regions."""
-    claim_files(overwrite, out)
-    from learnpool.cli.predict import plot_maps
+    with staged([out], overwrite) as (staging,):
+        from learnpool.cli.predict import plot_maps
 
-    plot_maps(model, out)
+        plot_maps(model, staging)
 
 
 def main() -> None:
@@ -184,4 +190,4 @@ def main() -> None:
         if not hasattr(error, "format_message"):
             raise
         message = error.format_message()
-    sys.exit(" ".join(["learnpool: error:", *message.split()]) if message else 2)
+    sys.exit(printable(" ".join(["learnpool: error:", *message.split()])) if message else 2)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from learnpool.cli.outputs import printable
 from learnpool.datasets.folders import find_images
 from learnpool.errors import DataError
 from learnpool.files import replacing
@@ -15,7 +16,7 @@ from learnpool.persistence import load
 
 def _as_text(value: Any) -> str:
     """A spreadsheet would run a cell that starts like a formula."""
-    text = str(value)
+    text = printable(str(value)) if sys.stdout.isatty() else str(value)
     return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
 
 
