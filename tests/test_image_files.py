@@ -297,6 +297,13 @@ def test_lossy_formats_are_turned(tmp_path, suffix):
     assert image_sizes([path]).tolist() == [[20, 12]]
 
 
+def test_a_palettes_alpha_is_never_a_band(tmp_path):
+    image = Image.fromarray(RGB).quantize(64).convert("PA")
+    image.putalpha(85)
+    image.save(tmp_path / "a.tif")
+    assert_allclose(read_image(tmp_path / "a.tif"), RGB / 3 + 170, atol=0.5)
+
+
 def test_large_metadata_costs_nothing(tmp_path):
     text = PngImagePlugin.PngInfo()
     text.add_text("history", "x" * 3_000_000, zip=True)

@@ -57,7 +57,7 @@ def stretched(samples: Array, white: int) -> Array:
 def over_white(colours: Array, alpha: Array, associated: bool = False) -> Array:
     """Lay colours on white. Associated ones are multiplied by their alpha already."""
     white = white_of(colours)
-    opacity = alpha[..., None] / np.float32(white)
+    opacity = alpha[..., None] / np.float32(white_of(alpha))
     shown = np.minimum(colours, alpha[..., None]) if associated else colours * opacity
     return _as_type(shown + white * (1 - opacity), colours.dtype)
 

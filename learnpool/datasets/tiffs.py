@@ -115,10 +115,11 @@ class Tiff:
         white = 255 if isinstance(page.bitspersample, tuple) else 2**page.bitspersample - 1
         alpha, kind = None, next((kind for kind in page.extrasamples if kind in _ALPHAS), None)
         associated = kind == EXTRASAMPLE.ASSOCALPHA
-        if kind and bands != self._n_samples:
+        artwork = page.photometric in (PHOTOMETRIC.PALETTE, PHOTOMETRIC.SEPARATED)
+        if kind and (artwork or bands != self._n_samples):
             index = page.extrasamples.index(kind) - len(page.extrasamples)
             full = samples.stretched(pixels, white)
-            if bands or _looks_like_alpha(full, full[..., index], associated):
+            if artwork or bands or _looks_like_alpha(full, full[..., index], associated):
                 alpha, pixels = full[..., index], np.delete(pixels, index, axis=2)
         known = _known(pixels, (page.tags if _GDAL_NODATA in page.tags else self._first.tags))
         if page.photometric == PHOTOMETRIC.PALETTE and not self._tinted:
