@@ -24,7 +24,7 @@ _PATTERN_TOLERANCE, _TONE_TOLERANCE = 0.2, 0.3
 # More versions of a picture than this are look-alikes. Exact copies count once.
 _MOST_VERSIONS = 16
 # Copies are this many times closer to one another than to the look-alikes around them.
-_GAP = 2.5
+_GAP = 4
 # A scratch or a spot in each of two images reaches no more than this share of the cells.
 _BLEMISHED_SHARE = 0.4
 # Each tree compares an image with this many others, and parts about one pair of copies in five.
@@ -45,8 +45,9 @@ def find_equal(array: Array) -> Array:
         keys[block] = (bits ^ (bits >> 32)) @ factors
     _, key, counts = np.unique(keys, return_inverse=True, return_counts=True)
     first, seen = np.arange(n), dict[bytes, int]()
-    for index in np.flatnonzero(counts[key] > 1):
-        digest = hashlib.sha256((to_numpy(array[int(index)]) + False).tobytes()).digest()
+    for index in np.flatnonzero(counts[key] > 1).tolist():
+        # Adding False does that too, in any type.
+        digest = hashlib.sha256((to_numpy(array[index]) + False).tobytes()).digest()
         first[index] = seen.setdefault(digest, index)
     return first
 
@@ -134,9 +135,10 @@ def _close_pairs(patterns: Array) -> tuple[Array, Array]:
         cosines, own = cosines[sets, rows], members[sets, rows]
         rank = size - min(_MOST_VERSIONS, size - 1)
         nearest = np.argpartition(cosines, rank, axis=1)[:, rank:]
-        # The crowd begins at the farthest of these, measured without blemishes.
-        differences = np.sort(abs(some[sets, rows] - some[sets, nearest[:, 0]]), axis=1)
-        crowd = differences[:, n_sound - 1] * math.sqrt(n_cells)
+        # The crowd begins at the farthest of these, by the cells that agree best.
+        differences = np.sort(some[sets, rows] - some[sets, nearest[:, 0]], axis=1)
+        widths = differences[:, n_sound - 1 :] - differences[:, : n_cells - n_sound + 1]
+        crowd = widths.min(axis=1) / 2 * math.sqrt(n_cells)
         np.minimum.at(reach, own, crowd / _GAP)
         distances = np.sqrt(abs(2 - 2 * np.take_along_axis(cosines, nearest, axis=1)))
         i, j = np.nonzero(distances < reach[own, None])
