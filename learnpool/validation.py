@@ -1,5 +1,6 @@
 """Checks on what users pass in."""
 
+import math
 from collections.abc import Collection, Mapping
 from numbers import Integral, Real
 from typing import Any, TypeVar
@@ -13,6 +14,10 @@ Part = TypeVar("Part")
 
 # Pooling runs in float32, and needs room for sums and squares.
 _LARGEST_CODE = 1e18
+# Tokens ahead of a transformer's grid: none, class, class and distillation, class and registers.
+_EXTRA_TOKENS = (0, 1, 2, 5)
+# A last axis this short holds colours and alpha, and is no image's width.
+_MOST_COLOURS = 4
 
 
 def check_count(name: str, value: Any, minimum: int = 1) -> None:
@@ -102,6 +107,42 @@ def check_maps(X: Any) -> Array:
     )
 
 
+def _looks_channels_first(first: int, second: int, third: int) -> bool:
+    """Tell whether these are the axes of (channels, rows, cols), as networks make them."""
+    short, long = sorted((second, third))
+    if short != long:  # An oblong grid, beside far more channels.
+        return long <= 2 * short and first >= max(64, 4 * long)
+    many, colours = first >= 32 or first > max(15, 2 * long), first in (1, 3) and long >= 16
+    return first != long and (many or colours)
+
+
+def _token_grid(n_tokens: int, width: int) -> tuple[int, int] | None:
+    """Return the extra tokens and the grid's side, if these are a vision transformer's axes."""
+    side = math.isqrt(n_tokens)
+    # Their widths are multiples of 32, and the narrowest have many tokens.
+    wide = width % 32 == 0 and width >= 64 and max(n_tokens, width) >= 192
+    square = side >= 4 and n_tokens - side**2 in _EXTRA_TOKENS
+    return (n_tokens - side**2, side) if wide and square and n_tokens != width else None
+
+
+def check_training_maps(X: Any) -> Array:
+    """Return maps as ``check_maps`` does, unless their axes evidently mean something else."""
+    array = as_real_array(X)
+    if array.ndim == 4 and _looks_channels_first(*array.shape[1:]):
+        raise ValueError(
+            f"Maps of shape {array.shape} look channels-first. They must be (n, rows, cols, "
+            f"channels): use numpy.moveaxis(X, 1, -1). If they really have {array.shape[1]} rows "
+            f"and {array.shape[3]} channels, pass them on their side, as X.swapaxes(1, 2)."
+        )
+    if array.ndim == 3 and (grid := _token_grid(*array.shape[1:])):
+        raise ValueError(
+            f"Maps of shape {array.shape} look like a transformer's tokens. They must be (n, rows, "
+            f"cols, channels): use X[:, {grid[0]}:].reshape(-1, {grid[1]}, {grid[1]}, "
+            f"{array.shape[2]}). If they really are maps of one channel, pass X[..., None]."
+        )
+    return check_maps(array)
+
+
 def check_images(X: Any, *, as_given: bool = False) -> Array:
     """Return images (n, height, width, bands). With ``as_given``, grey ones keep three axes."""
     array = as_real_array(X)
@@ -112,6 +153,20 @@ def check_images(X: Any, *, as_given: bool = False) -> Array:
         )
     _check_values(array, np.inf)
     return array[..., None] if array.ndim == 3 and not as_given else array
+
+
+def check_batch(X: Any, fitted: tuple[int, ...]) -> Array:
+    """Return images of any size for a model of ``fitted`` images, but never one image's rows."""
+    array = check_images(X, as_given=True)
+    if array.ndim == 4:
+        return array
+    shape = (*array.shape[1:], 1)
+    if shape != tuple(fitted) and (shape[1] <= _MOST_COLOURS or shape[1:2] == tuple(fitted[2:])):
+        raise ValueError(
+            f"X of shape {array.shape} looks like one image, not a batch. Pass a single one as "
+            f"X[None]. If these really are {len(array)} grey images, pass X[..., None]."
+        )
+    return array[..., None]
 
 
 def count_features(map_shape: tuple[int, ...]) -> int:
@@ -129,8 +184,15 @@ def check_same_shape(array: Array, fitted: tuple[int, ...], owner: object, noun:
             f"X has {shape[2]} features, but {name} is expecting {fitted[2]} features as input."
         )
     advice = "Resize or reshape them."
-    if array.shape[:3] == tuple(fitted) or array.shape[:2] == tuple(fitted[:2]):
-        advice = "Pass a single one as X[None]."
+    # Axes of length 1 may be those that check_maps or check_images added.
+    given, one = ([side for side in each if side > 1] for each in (array.shape, fitted))
+    colours_last = noun == "images" and shape[2] == 1 and shape[1] <= _MOST_COLOURS < fitted[1]
+    if (
+        (len(array) > 1 and sorted(given) == sorted(one))
+        or array.shape[:2] == tuple(fitted[:2])
+        or colours_last
+    ):
+        advice = f"X looks like one of the {noun}, not a batch. Pass a single one as X[None]."
     if (*shape[1:], shape[0]) == tuple(fitted):
         advice = "They look channels-first: use numpy.moveaxis(X, 1, -1)."
     raise ValueError(

@@ -17,6 +17,7 @@ from learnpool.storage import CodeScale
 from learnpool.validation import (
     check_maps,
     check_same_shape,
+    check_training_maps,
     choose_part,
     count_features,
     draw_seed,
@@ -68,7 +69,7 @@ class FixedPooling(ClassNamePrefixFeaturesOutMixin, TransformerMixin, HasParts):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Lay the regions out on maps of this shape. ``y`` is ignored."""
-        maps = check_maps(X)
+        maps = check_training_maps(X)
         function = choose_part("pooling", self.pooling, PoolingFunction, POOLING_FUNCTIONS)
         (_, rows, cols, n_channels), seed = maps.shape, draw_seed(self.random_state)
         self.pooling_weights_ = make_regions(
