@@ -25,14 +25,13 @@ from learnpool.encoding.resizing import ImageFormat
 from learnpool.errors import ModelFileError
 from learnpool.files import replacing
 from learnpool.image_classifier import ImageClassifier
+from learnpool.migrations import FORMAT_VERSION, migrate
 from learnpool.pooling import FixedPooling, WindowPooling
 from learnpool.pooling.trainable import POOLING_FUNCTIONS
 from learnpool.storage import CodeScale
 from learnpool.training import LearnedPoolingClassifier, RegionL2, Smoothness
 from learnpool.training.classifier import SOLVERS
 from learnpool.training.mixing import Mixer
-
-FORMAT_VERSION = 1
 
 _ESTIMATORS = (FixedPooling, ImageClassifier, LearnedPoolingClassifier, ObjectBank, PatchEncoder)
 _NAMED_PARTS = (DESCRIPTORS, DICTIONARIES, ENCODINGS, POOLING_FUNCTIONS, SOLVERS)
@@ -92,6 +91,26 @@ def _describe(value: Any, arrays: dict[str, Any]) -> Any:
     )
 
 
+def _check_finite(node: Any, arrays: Mapping[str, Any], where: str, given: bool = False) -> None:
+    """Refuse NaN anywhere in a description, and infinity except in what a user has ``given``."""
+    match node:
+        case {"class": name, "params": params, "fitted": fitted}:
+            # The fields of our own parts are learned, once a fitted attribute holds them.
+            given = given or name.startswith("custom:") or name in map(_name, _ESTIMATORS)
+            for fields, are_given in ((params, given), (fitted, False)):
+                for key, item in fields.items():
+                    _check_finite(item, arrays, f"{where}.{key}", are_given)
+        case {"array": _} | float():
+            values = np.asarray(node if isinstance(node, float) else arrays[node["array"]])
+            if values.dtype.kind in "fc" and (
+                np.isnan(values).any() if given else not np.isfinite(values).all()
+            ):
+                raise ValueError(f"{where} holds a number that is not finite")
+        case list() | dict():
+            for item in node.values() if isinstance(node, dict) else node:
+                _check_finite(item, arrays, where, given)
+
+
 def _rebuild(node: Any, arrays: Mapping[str, Any], classes: Mapping[str, type]) -> Any:
     """Undo ``_describe``."""
 
@@ -108,10 +127,7 @@ def _rebuild(node: Any, arrays: Mapping[str, Any], classes: Mapping[str, type]) 
         case {"objects": items}:
             return np.array(rebuild(items), dtype=object)
         case {"array": key}:
-            array = arrays[key]
-            if array.dtype.kind == "f" and not np.isfinite(array).all():
-                raise ValueError(f"{key} holds values that are not finite")
-            return array
+            return arrays[key]
         case {"random_state": state}:
             generator = np.random.RandomState()
             generator.set_state(rebuild(state))
@@ -149,6 +165,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         "learnpool": __version__,
         "model": _describe(model, arrays),
     }
+    _check_finite(manifest["model"], arrays, "The model cannot be saved: model")
     with replacing(path) as file:
         np.savez(file, learnpool=np.frombuffer(json.dumps(manifest).encode(), np.uint8), **arrays)
 
@@ -161,13 +178,16 @@ def load(path: str | os.PathLike[str], *, classes: Iterable[type] = ()) -> Any:
     known = {_name(cls): cls for cls in (*_CLASSES, *classes)}
     with Path(path).expanduser().open("rb") as file:
         try:
-            with np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+            with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+                arrays = dict(archive)
                 manifest = json.loads(arrays["learnpool"].tobytes(), object_hook=_any_device)
                 if manifest["format"] > FORMAT_VERSION:
                     raise ModelFileError(
                         f"{path} has format {manifest['format']}, from learnpool "
                         f"{manifest['learnpool']}. To read it, upgrade learnpool."
                     )
+                _check_finite(manifest["model"], arrays, "model")
+                migrate(manifest)
                 model = _rebuild(manifest["model"], arrays, known)
                 check_is_fitted(model)
         except ModelFileError:

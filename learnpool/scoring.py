@@ -16,7 +16,7 @@ from learnpool.storage import Budget, CodeStore
 from learnpool.storage.codes import CodeReader
 from learnpool.streaming import MapStream
 from learnpool.training.variations import Variations
-from learnpool.validation import check_images, check_same_shape
+from learnpool.validation import check_batch, check_images, check_same_shape
 
 if TYPE_CHECKING:
     from learnpool.image_classifier import ImageClassifier
@@ -33,21 +33,26 @@ def image_blocks(model: "ImageClassifier", backend: Backend, X: Any) -> Iterator
     if paths:
         image_sizes(X := np.array(list(X), dtype=object))
     if isinstance(encoder, ObjectBank):
-        yield X if paths else check_images(X)
+        yield X if paths else check_batch(X, shape)
         return
+
+    def checked(images: Array, names: Any, in_bytes: bool) -> Array:
+        check_same_shape(whole := check_images(images), shape, model, "images")
+        # Bytes after files of bytes are on the right scale, however dark or bright.
+        if ours and not (in_bytes and known and known.kind == "8-bit"):
+            encoder.pixel_scale_.check(whole, names)
+        return whole if ours else check_images(images, as_given=True)
+
     if paths:
-        in_bytes = ours and encoder.pixel_scale_.dtype == "uint8"
-        reader = known or ImageFormat(shape, "bytes" if in_bytes else "raw")
-        parts = spans(len(X), _FILE_BLOCK_BYTES // (4 * int(np.prod(shape))))
-        blocks = (reader.read(backend, X[part], ignore) for part in parts)
+        fitted_on_bytes = ours and encoder.pixel_scale_.dtype == "uint8"
+        reader = known or ImageFormat(shape, "bytes" if fitted_on_bytes else "raw")
+        for part in spans(len(X), _FILE_BLOCK_BYTES // (4 * int(np.prod(shape)))):
+            yield checked(reader.read(backend, X[part], ignore), X[part], in_bytes=True)
+    elif known:
+        images = check_batch(X, shape)
+        yield checked(known.conform(images), None, in_bytes=images.dtype == np.uint8)
     else:
-        blocks = (known.conform(check_images(x)) if known else x for x in [X])
-    for block in blocks:
-        if ours:
-            yield encoder.check_input(block, known is not None and known.kind != "measured")
-        else:
-            check_same_shape(check_images(block), shape, model, "images")
-            yield check_images(block, as_given=True)
+        yield checked(X, None, in_bytes=False)
 
 
 def mirroring(model: "ImageClassifier") -> tuple[list[View], Variations]:

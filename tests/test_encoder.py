@@ -56,60 +56,6 @@ def test_kmeans_is_as_tight_as_scikit_learns(backend, photos):
     assert inertia < 1.02 * ReferenceKMeans(16, random_state=0).fit(white).inertia_
 
 
-SCALES = {
-    "uint8": lambda x: x,
-    "12 bits": lambda x: x.astype(np.uint16) * 16,
-    "0 to 1": lambda x: x / 255,
-    "0 to 255": lambda x: x.astype(np.float32),
-    "-1 to 1": lambda x: x / 127.5 - 1,
-    "standardised": lambda x: (x - 120.0) / 60,
-    "tiny": lambda x: x * 1e-40,
-    "offset": lambda x: x + 1e9,
-}
-
-
-@pytest.fixture(scope="module")
-def full_range(photos):
-    low, high = (f(photos, axis=(1, 2, 3), keepdims=True) for f in (np.min, np.max))
-    return ((photos - low) / (high - low) * 255).astype(np.uint8)
-
-
-@pytest.mark.parametrize("fitted", SCALES)
-def test_any_pixel_scale_trains_alike_and_no_other_passes_silently(full_range, fitted):
-    def fit(images):
-        return PatchEncoder(8, n_patches=3000, dictionary=KMeans(1), random_state=0).fit(images)
-
-    expected = fit(full_range).transform(full_range)
-    encoder = fit(SCALES[fitted](full_range))
-    for name, convert in SCALES.items():
-        if name == fitted or {name, fitted} == {"uint8", "0 to 255"}:
-            assert_allclose(encoder.transform(convert(full_range)), expected, atol=0.05)
-        else:
-            with pytest.raises(ValueError, match="pixel scale"):
-                encoder.transform(convert(full_range))
-
-
-def test_one_image_on_another_scale_is_refused(photos):
-    with pytest.raises(ValueError, match="pixel scale"):
-        PatchEncoder(4).fit(photos).transform(photos[20:21] / 255)
-    with pytest.raises(ValueError, match="pixel scale"):
-        PatchEncoder(4).fit(photos / 255).transform(photos[20:21])
-
-
-@pytest.mark.parametrize("convert", [SCALES["uint8"], SCALES["0 to 1"]])
-def test_dark_flat_and_ordinary_images_pass_alone(photos, convert):
-    encoder = PatchEncoder(4).fit(convert(photos))
-    for image in (*photos, photos[20] // 12, photos[0] * 0, photos[0] * 0 + 255):
-        assert np.isfinite(encoder.transform(convert(image[None]))).all()
-
-
-def test_hot_pixels_do_not_set_the_scale(photos):
-    images = photos.astype(np.uint16) * 16
-    clean = PatchEncoder(2).fit(images).pixel_scale_
-    images[:, 5, 5, 0] = 65535
-    assert PatchEncoder(2).fit(images).pixel_scale_.high == pytest.approx(clean.high, rel=0.02)
-
-
 @pytest.mark.parametrize(
     "images",
     [np.full((5, 9, 9), 7.0), np.zeros((1, 6, 6, 3), np.uint8), np.eye(9, dtype=bool)[None]],

@@ -148,3 +148,47 @@ def test_a_failed_save_keeps_the_earlier_file(path, digits, digits_model, monkey
     with pytest.raises(KeyboardInterrupt):
         save(digits_model, path)
     assert [file.read_bytes() for file in path.parent.iterdir()] == [before]
+
+
+@pytest.mark.parametrize("number", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("place", ["temperature_", "map_shape_", "high"])
+def test_a_fitted_number_that_is_not_finite_is_refused(path, number, place):
+    def edit(manifest, _):
+        parts = manifest["model"]["fitted"]
+        scale = parts["encoder_"]["fitted"]["pixel_scale_"]["params"]
+        fields = scale if place == "high" else parts["classifier_"]["fitted"]
+        fields[place] = {"tuple": [6, [number], 16]} if place == "map_shape_" else number
+
+    rewrite(path, edit)
+    with pytest.raises(ModelFileError, match=rf"{place} holds a number that is not finite"):
+        load(path)
+
+
+@pytest.mark.parametrize("name", ["temperature_", "intercept_"])
+def test_such_a_model_is_not_saved(path, name):
+    before, model = path.read_bytes(), load(path)
+    setattr(model.classifier_, name, getattr(model.classifier_, name) + np.inf)
+    with pytest.raises(ValueError, match=rf"cannot be saved.*{name}.*not finite"):
+        save(model, path)
+    assert path.read_bytes() == before
+
+
+def test_a_parameter_may_be_infinite_but_not_nan(path):
+    model = load(path)
+    model.classifier_.penalties = [Tilt(np.inf), RegionL2(0.1)]
+    save(model, path)
+    assert load(path, classes=[Tilt]).classifier_.penalties == model.classifier_.penalties
+    model.classifier_.penalties = [Tilt(np.nan)]
+    with pytest.raises(ValueError, match="strength"):
+        save(model, path)
+
+
+def test_a_model_of_format_1_guards_its_scale_and_is_saved_in_the_present_format(path):
+    old = load(MODELS / "format1_patch_encoder.npz")
+    save(old, path)
+    assert load(path).pixel_scale_ == old.pixel_scale_
+    with (
+        np.load(MODELS / "format1_expected.npz") as expected,
+        pytest.raises(ValueError, match="pixel scale"),
+    ):
+        old.transform(expected["images"] / 255)

@@ -86,7 +86,7 @@ class PatchEncoder(TransformerMixin, HasParts):
         The mean patch and the ZCA matrix.
     descriptor_ : Descriptor
     pixel_scale_ : PixelScale
-        The range of the training pixels.
+        The range of the training pixels: of each band, where bands are in different units.
     image_shape_, map_shape_ : tuple
         (height, width, bands) and (rows, cols, channels).
     """
@@ -303,16 +303,17 @@ class PatchEncoder(TransformerMixin, HasParts):
     def _encoding(self) -> Encoding:
         return choose_part("encoding", self.encoding, Encoding, ENCODINGS)
 
-    def check_input(self, X: Any, from_files: bool = False) -> Array:
+    def check_input(self, X: Any) -> Array:
         """Return ``X`` as images, if they have the shape and the pixel scale that were fitted."""
         check_is_fitted(self)
         images = check_images(X)
         check_same_shape(images, self.image_shape_, self, "images")
-        self.pixel_scale_.check(images, from_files)
+        self.pixel_scale_.check(images)
         return images
 
     def check_state(self) -> None:
         """Refuse fitted arrays that do not fit the parameters, before a kernel reads them."""
+        self.pixel_scale_.check_state(self.image_shape_[2])
         length = self._patch_length(self.image_shape_)
         shapes = (self.components_.shape, self.mean_.shape, self.whitening_.shape, self.map_shape_)
         expected = ((self._n_atoms(self.image_shape_), length), (length,), (length, length))
