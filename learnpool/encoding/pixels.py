@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from learnpool.backends import Array, Backend, to_numpy
+from learnpool.backends import Array, Backend, namespace, to_numpy
 
 # Enough for quantiles, from enough images to meet the dark ones and the bright ones.
 _SAMPLED_PIXELS, _FEWEST_SAMPLED = 2_000_000, 32
@@ -31,9 +31,9 @@ _DEVIATIONS = 4
 
 def _ranges(values: Array) -> Array:
     """Return the low and the high end of each column, without outliers unless they are all."""
-    ordered, skipped = np.sort(values, axis=0), int(_OUTLIER_SHARE * len(values))
-    inner = ordered[[skipped, -1 - skipped]]
-    return np.where(inner[0] < inner[1], inner, ordered[[0, -1]])
+    ordered, skipped = namespace(values).sort(values, axis=0), int(_OUTLIER_SHARE * len(values))
+    ends = np.stack([to_numpy(ordered[i]) for i in (skipped, -1 - skipped, 0, -1)])
+    return np.where(ends[0] < ends[1], ends[:2], ends[2:])
 
 
 def _learn_range(images: Array, chosen: Array) -> tuple[Any, Any]:
@@ -45,7 +45,7 @@ def _learn_range(images: Array, chosen: Array) -> tuple[Any, Any]:
 
     def ranges(n_columns: int) -> Array:
         thinned = sample.reshape(len(sample), -1, n_columns)[:, ::step]
-        return _ranges(to_numpy(thinned).reshape(-1, n_columns).astype(np.float64))
+        return _ranges(thinned.reshape(-1, n_columns).astype(np.float64))
 
     (low,), (high,) = ranges(1).tolist()
     lows, highs = ranges(images.shape[3])
