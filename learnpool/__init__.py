@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from learnpool.splits import compare_on_splits, random_splits
     from learnpool.training import LearnedPoolingClassifier
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Augmentation",
     "FixedPooling",

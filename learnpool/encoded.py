@@ -21,6 +21,7 @@ from learnpool.streaming import MapStream
 from learnpool.training import LearnedPoolingClassifier
 from learnpool.training.copies import find_copies
 from learnpool.training.data import TrainingSet, split
+from learnpool.validation import check_training_maps
 
 # Enough to find copies among files that the encoder reads by itself.
 _THUMBNAIL = (64, 64)
@@ -142,6 +143,7 @@ def encode_training_set(
                 encoder.fit_images(backend, images, train)
             else:
                 encoder.fit(images[train], job.classes[labels[train]])
+                check_training_maps(encoder.transform(images[:1]))
         with job.monitor.stage("encoding", n_rows) as advance:
             stream = MapStream(backend, encoder, images)
             views, variations = augmentation.plan(shape, stream.map_shape, pairing)

@@ -89,6 +89,12 @@ def run(
     overwrite: Overwrite = False,
     device: Device = Device.auto,
     memory_budget: MemoryBudget = None,
+    baselines: Annotated[
+        bool | None,
+        typer.Option(
+            help="Also train with fixed regions. Default: yes, unless that takes minutes."
+        ),
+    ] = None,
 ) -> None:
     """Learn regions on a standard data set, and compare them with fixed ones."""
     start = time.perf_counter()
@@ -98,7 +104,9 @@ def run(
 
         choices = (dataset.value, preset.value, n_components, seed)
         run_experiment(
-            Request(*choices, data, detectors, device.value, memory_budget), staging, start
+            Request(*choices, data, detectors, device.value, memory_budget, baselines),
+            staging,
+            start,
         )
     _wrote(f"{', '.join(RUN_FILES[:-1])} and {RUN_FILES[-1]} to {folder}")
 

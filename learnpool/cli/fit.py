@@ -10,6 +10,7 @@ from sklearn.base import clone
 
 from learnpool.backends import Array
 from learnpool.cli.baselines import LEARNED, console, fixed_baselines, quiet
+from learnpool.cli.outputs import printable
 from learnpool.cli.report import Outcome, write_report
 from learnpool.comparison import compare_classifiers
 from learnpool.datasets import load_image_folder
@@ -28,7 +29,7 @@ _MOST_NAMED = 10
 
 
 def _say(message: str) -> None:
-    print(f"learnpool: {message}", file=sys.stderr)
+    print(f"learnpool: {printable(message)}", file=sys.stderr)
 
 
 def folder_groups(sub_folders: Array, labels: Array) -> Array:
@@ -68,8 +69,8 @@ def _read(folder: Path, model: ImageClassifier) -> tuple[Any, Source, tuple[Arra
     data = load_image_folder(folder)
     if data.ignored:
         _say(
-            f"ignoring {len(data.ignored):,} file(s) that are no images or are in no class, such "
-            f"as {data.ignored[0]}"
+            f"ignoring {len(data.ignored):,} file(s) that are no images, or are in no class or in an "
+            f"unused split, such as {data.ignored[0]}"
         )
     test = load_image_folder(folder, subset="test") if has_test_classes(folder) else None
     with model.open() as (backend, monitor):
@@ -86,16 +87,16 @@ def _read(folder: Path, model: ImageClassifier) -> tuple[Any, Source, tuple[Arra
             f"leaving out {(~fresh).sum():,} test image(s) that are copies of training images, "
             f"such as {test.data[~fresh][0]}"
         )
-    return data, source, (images[fresh], test.target[fresh]) if fresh.any() else None
+    return data, source, (test.data[fresh], test.target[fresh]) if fresh.any() else None
 
 
 def _print(outcome: Outcome) -> None:
     header, *rows = outcome.by_class()
     table = Table(*header)
     for row in rows:
-        table.add_row(*(cell.encode(errors="replace").decode() for cell in row))
+        table.add_row(*map(printable, row))
     console().print(table)
-    console().print(outcome.summary, soft_wrap=True)
+    console().print(printable(outcome.summary), soft_wrap=True)
 
 
 def fit_folder(folder: Path, model: ImageClassifier, out: Path, page: Path) -> None:
@@ -115,7 +116,7 @@ def fit_folder(folder: Path, model: ImageClassifier, out: Path, page: Path) -> N
         if not held.any():
             raise ValueError("No image can be held out: a class needs two or more different ones.")
         train = (source.take(~held), y[~held], groups[~held])
-        X_test, truth = source.images[held], data.target[held]
+        X_test, truth = data.data[held], data.target[held]
     classifiers = {LEARNED: None} | fixed_baselines("soft", "whole")
     results = compare_classifiers(model, classifiers, train, (X_test, names[truth]))
     scored, scores = results[LEARNED].model, results[LEARNED].scores
@@ -140,4 +141,3 @@ def fit_folder(folder: Path, model: ImageClassifier, out: Path, page: Path) -> N
     )
     save(quiet(final), out)
     write_report(outcome, page)
-    console().print(f"Wrote {out} and {page}", soft_wrap=True)

@@ -15,6 +15,7 @@ from sklearn.base import BaseEstimator
 from learnpool import __version__
 from learnpool.cli.baselines import LEARNED, console, quiet
 from learnpool.cli.experiments import Experiment, Request, conduct
+from learnpool.cli.outputs import printable
 from learnpool.cli.report import Outcome, write_report
 from learnpool.files import replacing
 from learnpool.persistence import save
@@ -94,7 +95,7 @@ def run_experiment(request: Request, folder: Path, start: float) -> None:
     first, summary = experiment.runs[0][LEARNED], _summary(request, experiment)
     seconds = {s: sum(run[LEARNED].seconds[s] for run in experiment.runs) for s in first.seconds}
     seconds["loading and baselines"] = time.perf_counter() - start - sum(seconds.values())
-    console().print(summary, soft_wrap=True)
+    console().print(printable(summary), soft_wrap=True)
     console().print(_table(experiment))
     save(quiet(first.model), folder / "model.npz")
     means = {name: float(np.mean(each)) for name, each in _accuracies(experiment).items()}
@@ -109,5 +110,3 @@ def run_experiment(request: Request, folder: Path, start: float) -> None:
         file.write(
             json.dumps(_metrics(request, experiment, seconds), indent=2, default=str).encode()
         )
-    files = "model.npz, report.html, maps.png and metrics.json"
-    console().print(f"Wrote {files} to {folder}", soft_wrap=True)

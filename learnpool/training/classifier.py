@@ -42,6 +42,7 @@ from learnpool.validation import (
     check_maps,
     check_number,
     check_same_shape,
+    check_training_maps,
     choose_part,
     count_features,
     draw_seed,
@@ -223,7 +224,7 @@ class LearnedPoolingClassifier(
 
         Maps of one of the ``groups`` (n,), and equal maps, stay on one side of every inner split.
         """
-        maps = check_maps(X)
+        maps = check_training_maps(X)
         classes, labels = encode_labels(y, len(maps))
         seed = draw_seed(self.random_state)
         groups = join_groups(find_equal(maps), groups)
