@@ -66,7 +66,7 @@ def default_classifiers(labels: Array, **changes: Any) -> list[LearnedPoolingCla
     plain = [LearnedPoolingClassifier(), LearnedPoolingClassifier(pooling="max")]
     mixed = [LearnedPoolingClassifier(n_mixed_channels=256)]
     # These settings are for the encoder's own channels.
-    unmixed = changes.get("channel_batch_size") or np.ndim(changes.get("init_regions")) == 4
+    unmixed = changes.get("channel_batch_size") or np.ndim(changes.get("init_regions", 0)) == 4
     mixed *= len(labels) >= FEWEST_IMAGES_TO_MIX and not unmixed
     # Mixing learns a rare class by heart, however many images of one other class there are.
     counts = np.sort(np.bincount(labels))

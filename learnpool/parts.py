@@ -30,7 +30,7 @@ def _resolved(owner: Any, settings: Mapping[str, Any]) -> dict[str, Any]:
         if key not in plain:
             nested[key.partition("__")[0]][key.partition("__")[2]] = value
     for name, changes in nested.items():
-        part = plain.get(name, getattr(owner, name, None))
+        part: Any = plain.get(name, getattr(owner, name, None))
         if name in getattr(owner, "_parts", ()):
             part = plain[name] = _part(owner._parts[name], part)
         if hasattr(part, "set_params") or not hasattr(owner, name):

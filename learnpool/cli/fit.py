@@ -69,8 +69,8 @@ def _read(folder: Path, model: ImageClassifier) -> tuple[Any, Source, tuple[Arra
     data = load_image_folder(folder)
     if data.ignored:
         _say(
-            f"ignoring {len(data.ignored):,} file(s) that are no images, or are in no class or in an "
-            f"unused split, such as {data.ignored[0]}"
+            f"ignoring {len(data.ignored):,} file(s) that are no images, or are in no class or "
+            f"in an unused split, such as {data.ignored[0]}"
         )
     test = load_image_folder(folder, subset="test") if has_test_classes(folder) else None
     with model.open() as (backend, monitor):

@@ -297,7 +297,7 @@ class LearnedPoolingClassifier(
         # A mixing layer gains more from the validation images than its classifier's penalty does.
         search = automatic and (self.early_stopping or not start.mixer) and data.can_choose
         if not search and not (stops and data.can_choose):
-            data = data.with_validation(JUDGED_IMAGES * calibrates, seed)
+            data = data.with_validation(JUDGED_IMAGES if calibrates else 0, seed)
 
         def fit(part: TrainingSet, monitor: Monitor, alpha: float | str, whole: bool) -> Any:
             trained, n = Trained(start, np.empty(0), np.empty(0)), len(part.rows)

@@ -55,7 +55,7 @@ class Splitter:
     def _held_counts(self, held: Array) -> Array:
         return np.bincount(self._strata, held[self._groups])
 
-    def _groups_of(self, stratum: int) -> Array:
+    def _groups_of(self, stratum: Any) -> Array:
         groups = np.unique(self._groups[self._strata == stratum])
         return groups[np.argsort(self._places[groups], kind="stable")]
 
