@@ -13,14 +13,14 @@ from timing import best_times
 
 from learnpool import ImageClassifier, LearnedPoolingClassifier, PatchEncoder
 from learnpool.backends import open_backend, to_numpy
-from learnpool.backends.cuda import usable_gpu
+from learnpool.backends.cuda.backend import usable_gpu
 from learnpool.datasets import fetch_cifar10
+from learnpool.estimators.streaming import MapStream
 from learnpool.storage import ArrayTable
 from learnpool.storage.codes import CodeReader
-from learnpool.streaming import MapStream
 from learnpool.training import SGD
 from learnpool.training.objective import Objective, Terms
-from learnpool.training.sgd import RANK, Descent
+from learnpool.training.solvers.sgd import RANK, Descent
 
 BATCH_SIZE = 256
 

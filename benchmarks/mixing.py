@@ -11,7 +11,7 @@ from timing import best_times
 
 from learnpool import ImageClassifier, PatchEncoder
 from learnpool.datasets import fetch_cifar10
-from learnpool.training.sgd import RANK
+from learnpool.training.solvers.sgd import RANK
 
 N_IMAGES = 8 * BATCH_SIZE
 

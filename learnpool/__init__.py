@@ -4,53 +4,38 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from learnpool.augmentation import Augmentation
-    from learnpool.comparison import compare_classifiers
     from learnpool.encoding import ObjectBank, PatchEncoder
-    from learnpool.evidence import evidence_map
-    from learnpool.image_classifier import ImageClassifier
-    from learnpool.persistence import load, save
+    from learnpool.estimators.augmentation import Augmentation
+    from learnpool.estimators.image_classifier import ImageClassifier
+    from learnpool.estimators.pooling_classifier import LearnedPoolingClassifier
+    from learnpool.evaluation.comparison import compare_classifiers
+    from learnpool.evaluation.evidence import evidence_map
+    from learnpool.evaluation.presets import preset
+    from learnpool.evaluation.repeated_splits import compare_on_splits, random_splits
+    from learnpool.io.model_files import load, save
     from learnpool.plotting import PoolingMapDisplay
     from learnpool.pooling import FixedPooling
-    from learnpool.presets import preset
-    from learnpool.splits import compare_on_splits, random_splits
-    from learnpool.training import LearnedPoolingClassifier
 
 __version__ = "0.2.0"
-__all__ = [
-    "Augmentation",
-    "FixedPooling",
-    "ImageClassifier",
-    "LearnedPoolingClassifier",
-    "ObjectBank",
-    "PatchEncoder",
-    "PoolingMapDisplay",
-    "compare_classifiers",
-    "compare_on_splits",
-    "evidence_map",
-    "load",
-    "preset",
-    "random_splits",
-    "save",
-]
 
 # Names load on first use, so that the command can print its help without NumPy or Numba.
 _HOMES = {
-    "Augmentation": "augmentation",
-    "ObjectBank": "encoding",
+    "Augmentation": "estimators.augmentation",
     "FixedPooling": "pooling",
-    "ImageClassifier": "image_classifier",
-    "LearnedPoolingClassifier": "training",
+    "ImageClassifier": "estimators.image_classifier",
+    "LearnedPoolingClassifier": "estimators.pooling_classifier",
+    "ObjectBank": "encoding",
     "PatchEncoder": "encoding",
     "PoolingMapDisplay": "plotting",
-    "compare_classifiers": "comparison",
-    "evidence_map": "evidence",
-    "load": "persistence",
-    "compare_on_splits": "splits",
-    "random_splits": "splits",
-    "preset": "presets",
-    "save": "persistence",
+    "compare_classifiers": "evaluation.comparison",
+    "compare_on_splits": "evaluation.repeated_splits",
+    "evidence_map": "evaluation.evidence",
+    "load": "io.model_files",
+    "preset": "evaluation.presets",
+    "random_splits": "evaluation.repeated_splits",
+    "save": "io.model_files",
 }
+__all__ = [*_HOMES]
 
 
 def __getattr__(name: str) -> Any:

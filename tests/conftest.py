@@ -8,7 +8,8 @@ from hypothesis import HealthCheck, settings
 from sklearn.datasets import load_digits
 
 from learnpool import ImageClassifier, LearnedPoolingClassifier, PatchEncoder, backends
-from learnpool.backends import cuda, open_backend
+from learnpool.backends import open_backend
+from learnpool.backends.cuda import backend as cuda
 
 matplotlib.use("agg")
 settings.register_profile(

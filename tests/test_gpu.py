@@ -10,15 +10,16 @@ from sklearn.base import clone
 from sklearn.model_selection import cross_val_score
 
 from learnpool import FixedPooling, LearnedPoolingClassifier, PatchEncoder, load, save
-from learnpool.backends import cuda, on_gpu, to_numpy
-from learnpool.backends.cuda_writer import program_source
-from learnpool.backends.window_program import Program
+from learnpool.backends import on_gpu, to_numpy
+from learnpool.backends.cuda import backend as cuda
+from learnpool.backends.cuda.writer import program_source
+from learnpool.backends.formulas.window_program import Program
 from learnpool.errors import GpuUnavailableError
 from learnpool.pooling.sliding import pool2d_with_gradients
 from learnpool.pooling.trainable import POOLING_FUNCTIONS
 from learnpool.pooling.windows import _formula
 from learnpool.storage import Budget
-from learnpool.training.sgd import Descent
+from learnpool.training.solvers.sgd import Descent
 
 
 def program_of(function):

@@ -9,7 +9,7 @@ from sklearn.preprocessing import FunctionTransformer
 from threadpoolctl import threadpool_info
 
 from learnpool import ImageClassifier, LearnedPoolingClassifier, PatchEncoder, compare_classifiers
-from learnpool.defaults import default_encoder
+from learnpool.estimators.defaults import default_encoder
 
 
 def test_the_defaults_learn_digits(digits):

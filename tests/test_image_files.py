@@ -12,13 +12,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageOps, PngImagePlugin
 
 from learnpool import ImageClassifier, PatchEncoder, load, save
+from learnpool._utils.progress import ignore
 from learnpool.backends import open_backend
 from learnpool.datasets import load_image_folder, load_uiuc_sports
 from learnpool.datasets.folders import find_images, has_test_classes
 from learnpool.datasets.image_files import image_sizes, read_image
 from learnpool.encoding.resizing import ImageFormat
 from learnpool.errors import DataError
-from learnpool.progress import ignore
 
 RGB = np.random.default_rng(0).integers(0, 4, (12, 20, 3), np.uint8) * np.uint8(85)
 GREY = RGB[..., 0]

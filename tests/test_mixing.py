@@ -17,9 +17,10 @@ from learnpool import (
     load,
     save,
 )
-from learnpool.augmentation import View
-from learnpool.backends import Codes, Pairing, cpu_bytes, open_backend, to_numpy
-from learnpool.training.mixing import Mixer, Mixing
+from learnpool.backends import Codes, Pairing, open_backend, to_numpy
+from learnpool.backends.cpu import byte_products
+from learnpool.estimators.augmentation import View
+from learnpool.layers.mixing import Mixer, Mixing
 
 
 @pytest.mark.parametrize("window", [1, 2])
@@ -51,7 +52,7 @@ def test_value_and_gradients(backend, window):
         assert_allclose(to_numpy(gradient).ravel(), slopes.ravel(), atol=1e-3, rtol=1e-3)
 
 
-@pytest.mark.skipif(not cpu_bytes.SUPPORTED, reason="needs AVX-512 VNNI")
+@pytest.mark.skipif(not byte_products.SUPPORTED, reason="needs AVX-512 VNNI")
 @given(st.integers(1, 90), st.integers(6, 20), st.integers(4, 70), st.integers(64, 200))
 def test_the_byte_kernels_are_within_their_rounding(n, n_positions, n_channels, n_mixed):
     rng = np.random.default_rng(0)

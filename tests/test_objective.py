@@ -7,14 +7,14 @@ from numpy.testing import assert_allclose
 from scipy.special import log_softmax
 
 from learnpool.backends import to_numpy
+from learnpool.layers.pooler import Pooler
+from learnpool.layers.preconditioners import Covariance
 from learnpool.pooling import Max, Sum
 from learnpool.storage import CodeScale, CodeStore
 from learnpool.training import RegionL2, Smoothness
 from learnpool.training.data import TrainingSet
 from learnpool.training.losses import SquaredHinge
 from learnpool.training.objective import Objective, Terms
-from learnpool.training.pooler import Pooler
-from learnpool.training.preconditioners import Covariance
 
 
 @pytest.mark.parametrize("function", [Sum(), Max()])

@@ -12,8 +12,8 @@ from learnpool import (
     load,
     save,
 )
-from learnpool.defaults import default_encoder
 from learnpool.encoding import KMeans, SoftThreshold
+from learnpool.estimators.defaults import default_encoder
 from learnpool.pooling import LearnedNorm, SmoothMax, WindowPooling
 from learnpool.training import SGD
 

@@ -6,9 +6,9 @@ from scipy.ndimage import gaussian_filter
 from sklearn.datasets import load_sample_image
 
 from learnpool import FixedPooling, ImageClassifier, PatchEncoder, load, save
+from learnpool._utils.validation import check_training_maps
 from learnpool.encoding import KMeans
 from learnpool.encoding.pixels import PixelScale
-from learnpool.validation import check_training_maps
 
 SCALES = {
     "uint8": lambda x: x,

@@ -14,7 +14,7 @@ from learnpool.backends import open_backend, to_numpy
 from learnpool.storage import CodeScale, budget
 from learnpool.storage.codes import CodeReader
 from learnpool.storage.tables import FileTable
-from learnpool.training.sgd import Descent
+from learnpool.training.solvers.sgd import Descent
 
 
 def round_trip(backend, scale, maps):

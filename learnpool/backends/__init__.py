@@ -7,10 +7,10 @@ from functools import cache
 from importlib.util import find_spec
 from numbers import Integral
 
-from learnpool.backends.arrays import namespace, on_gpu, to_cupy, to_numpy
+from learnpool._utils.arrays import namespace, on_gpu, to_cupy, to_numpy
 from learnpool.backends.base import Array, Backend, Codes, Pairing, spans
-from learnpool.backends.cpu import CpuBackend
-from learnpool.backends.cuda import CudaBackend, usable_gpu
+from learnpool.backends.cpu.backend import CpuBackend
+from learnpool.backends.cuda.backend import CudaBackend, usable_gpu
 from learnpool.backends.threads import open_team
 from learnpool.errors import GpuUnavailableError
 

@@ -4,14 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from learnpool.backends.window_program import Program
-
-Array: TypeAlias = Any
-"""A NumPy or CuPy array."""
+from learnpool._utils.arrays import Array
+from learnpool.backends.formulas.window_program import Program
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")

@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from learnpool import __version__
+from learnpool.cli.allocator import keep_freed_blocks
 from learnpool.cli.outputs import RUN_FILES, model_files, printable, report_path, run_folder, staged
 from learnpool.errors import GpuUnavailableError
 
@@ -145,7 +146,7 @@ def fit(
     image_size = _parse_size(size)
     with model_files(out, overwrite) as staging:
         from learnpool.cli.fit import fit_folder
-        from learnpool.image_classifier import ImageClassifier
+        from learnpool.estimators.image_classifier import ImageClassifier
 
         model = ImageClassifier(
             class_weight="balanced" if class_weight == "balanced" else None,
@@ -187,6 +188,7 @@ def plot(
 def main() -> None:
     """Run the command, and give a user's mistake one line."""
     os.environ["MPLBACKEND"] = "agg"
+    keep_freed_blocks()
     # What tifffile logs about a damaged file, our own error says.
     logging.getLogger("tifffile").disabled = True
     try:

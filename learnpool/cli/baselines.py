@@ -4,7 +4,7 @@ from typing import Any
 
 from rich.console import Console
 
-from learnpool.image_classifier import ImageClassifier
+from learnpool.estimators.image_classifier import ImageClassifier
 
 LEARNED = "Learned regions"
 

@@ -8,13 +8,13 @@ import numpy as np
 
 from learnpool import datasets
 from learnpool.cli.baselines import LEARNED, fixed_baselines
-from learnpool.comparison import Result, compare_classifiers
 from learnpool.encoding import ObjectBank
 from learnpool.errors import DataError
-from learnpool.image_classifier import ImageClassifier
-from learnpool.presets import preset
-from learnpool.splits import compare_on_splits, random_splits
-from learnpool.training import LearnedPoolingClassifier
+from learnpool.estimators.image_classifier import ImageClassifier
+from learnpool.estimators.pooling_classifier import LearnedPoolingClassifier
+from learnpool.evaluation.comparison import Result, compare_classifiers
+from learnpool.evaluation.presets import preset
+from learnpool.evaluation.repeated_splits import compare_on_splits, random_splits
 
 # Each baseline trains the mixing layers again, which past this takes longer than users expect.
 _MOST_IMAGES_TO_RETRAIN = 10_000

@@ -12,13 +12,13 @@ from learnpool.backends import Array
 from learnpool.cli.baselines import LEARNED, console, fixed_baselines, quiet
 from learnpool.cli.outputs import printable
 from learnpool.cli.report import Outcome, write_report
-from learnpool.comparison import compare_classifiers
 from learnpool.datasets import load_image_folder
 from learnpool.datasets.folders import has_test_classes
 from learnpool.datasets.image_files import image_sizes
-from learnpool.encoded import Source
-from learnpool.image_classifier import ImageClassifier
-from learnpool.persistence import save
+from learnpool.estimators.filling import Source
+from learnpool.estimators.image_classifier import ImageClassifier
+from learnpool.evaluation.comparison import compare_classifiers
+from learnpool.io.model_files import save
 from learnpool.training.copies import find_copies
 from learnpool.training.splitting import Splitter, join_groups
 

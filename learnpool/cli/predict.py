@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from learnpool._utils.files import replacing
 from learnpool.cli.outputs import printable
 from learnpool.datasets.folders import find_images
 from learnpool.errors import DataError
-from learnpool.files import replacing
-from learnpool.image_classifier import ImageClassifier
-from learnpool.persistence import load
+from learnpool.estimators.image_classifier import ImageClassifier
+from learnpool.io.model_files import load
 
 
 def _as_text(value: Any) -> str:

@@ -13,11 +13,11 @@ import numpy as np
 from scipy.special import softmax
 
 from learnpool import plotting
+from learnpool._utils.files import replacing
 from learnpool.backends import Array
 from learnpool.encoding import PatchEncoder
-from learnpool.evidence import evidence_map
-from learnpool.files import replacing
-from learnpool.image_classifier import ImageClassifier
+from learnpool.estimators.image_classifier import ImageClassifier
+from learnpool.evaluation.evidence import evidence_map
 from learnpool.plotting.common import picture
 
 _N_EXAMPLES = 6

@@ -13,12 +13,12 @@ from rich.table import Table
 from sklearn.base import BaseEstimator
 
 from learnpool import __version__
+from learnpool._utils.files import replacing
 from learnpool.cli.baselines import LEARNED, console, quiet
 from learnpool.cli.experiments import Experiment, Request, conduct
 from learnpool.cli.outputs import printable
 from learnpool.cli.report import Outcome, write_report
-from learnpool.files import replacing
-from learnpool.persistence import save
+from learnpool.io.model_files import save
 
 _LIBRARIES = ("numpy", "scipy", "scikit-learn", "numba", "cupy-cuda12x", "cupy-cuda13x")
 

@@ -10,10 +10,10 @@ from typing import Any, NoReturn
 import numpy as np
 from sklearn.utils import Bunch
 
+from learnpool._utils.validation import check_choice
 from learnpool.datasets.download import get_data_home
 from learnpool.datasets.split_names import choose_splits
 from learnpool.errors import DataError
-from learnpool.validation import check_choice
 
 # Camera formats that cannot be read are listed too, so that they are named and not passed over.
 _EXTENSIONS = frozenset(

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from learnpool._utils.validation import check_count
 from learnpool.backends import Array, Backend, to_numpy
-from learnpool.validation import check_count
 
 # Brings unit-length descriptors to the contrast of pixels, for which the constants hold.
 _GAIN = 255

@@ -7,9 +7,9 @@ from functools import partial
 
 import numpy as np
 
+from learnpool._utils.validation import check_count, check_number
 from learnpool.backends import Array, Backend, spans
 from learnpool.encoding.encodings import Lasso
-from learnpool.validation import check_count, check_number
 
 
 class Dictionary(ABC):

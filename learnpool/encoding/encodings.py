@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from learnpool._utils.validation import check_count, check_number
 from learnpool.backends import Array, Backend
-from learnpool.validation import check_count, check_number
 
 Prepool = Callable[[Array, Array, int, int, Array], None]
 """Takes whitened patches (n, rows, cols, length), their products with the atoms, which it may

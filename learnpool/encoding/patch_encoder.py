@@ -10,16 +10,9 @@ import numpy as np
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from learnpool.backends import Array, Backend, Pairing, open_backend, spans, to_numpy
-from learnpool.encoding.descriptors import DESCRIPTORS, Descriptor, Pixels
-from learnpool.encoding.dictionaries import DICTIONARIES, Dictionary, unit_length
-from learnpool.encoding.encodings import ENCODINGS, Encoding
-from learnpool.encoding.geometry import brightness_coder, footprints
-from learnpool.encoding.pixels import PixelScale
-from learnpool.encoding.whitening import CONTRAST_REGULARISER, sample_patches, whiten
-from learnpool.parts import HasParts
-from learnpool.progress import Monitor
-from learnpool.validation import (
+from learnpool._utils.parts import HasParts
+from learnpool._utils.progress import Monitor
+from learnpool._utils.validation import (
     check_choice,
     check_count,
     check_images,
@@ -29,6 +22,13 @@ from learnpool.validation import (
     choose_part,
     draw_seed,
 )
+from learnpool.backends import Array, Backend, Pairing, open_backend, spans, to_numpy
+from learnpool.encoding.descriptors import DESCRIPTORS, Descriptor, Pixels
+from learnpool.encoding.dictionaries import DICTIONARIES, Dictionary, unit_length
+from learnpool.encoding.encodings import ENCODINGS, Encoding
+from learnpool.encoding.geometry import brightness_coder, footprints
+from learnpool.encoding.pixels import PixelScale
+from learnpool.encoding.whitening import CONTRAST_REGULARISER, sample_patches, whiten
 
 # Whitening takes time in the cube of a patch's length, and memory in its square.
 _LONGEST_PATCH = 8192

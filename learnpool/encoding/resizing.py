@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from learnpool._utils.progress import Advance, ignore
+from learnpool._utils.validation import check_count, check_pair
 from learnpool.backends import Array, Backend, to_numpy
 from learnpool.datasets.image_files import image_sizes, read_image
 from learnpool.errors import DataError
-from learnpool.progress import Advance, ignore
 from learnpool.storage.budget import usable_memory
 from learnpool.storage.tables import format_size
-from learnpool.validation import check_count, check_pair
 
 AUTOMATIC_PIXELS = 256 * 256
 """Larger images are shrunk to about this area, unless a size is given."""

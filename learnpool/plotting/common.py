@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 from learnpool.backends import Array, to_numpy
 from learnpool.datasets.image_files import is_path, read_image
 from learnpool.encoding import PatchEncoder
-from learnpool.image_classifier import ImageClassifier
+from learnpool.estimators.image_classifier import ImageClassifier
 
 PLAIN: dict[str, Any] = {"parse_math": False}
 """Keeps users' text from being read as a formula."""

@@ -5,10 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from learnpool._utils.validation import check_count
 from learnpool.backends import Array, to_numpy
-from learnpool.evidence import Evidence, evidence_map
+from learnpool.evaluation.evidence import Evidence, evidence_map
 from learnpool.plotting.common import PLAIN, new_axes, picture, short
-from learnpool.validation import check_count
 
 _COLUMNS = 6
 _CAPTION = 0.36

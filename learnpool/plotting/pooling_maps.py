@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from learnpool._utils.validation import check_count
 from learnpool.backends import Array
 from learnpool.encoding import ObjectBank, PatchEncoder
 from learnpool.plotting.common import (
@@ -15,7 +16,6 @@ from learnpool.plotting.common import (
     regions_and_encoder,
     short,
 )
-from learnpool.validation import check_count
 
 _GAP = 0.12
 _INCHES_PER_TILE = 0.5

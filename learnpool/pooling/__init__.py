@@ -1,6 +1,6 @@
 """From maps of codes to pooled features."""
 
-from learnpool.backends.terms import Term, where
+from learnpool.backends.formulas.terms import Term, where
 from learnpool.pooling.fixed import FixedPooling
 from learnpool.pooling.functions import (
     Average,

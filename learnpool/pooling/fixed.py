@@ -6,15 +6,8 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from learnpool.backends import Array, open_backend, to_numpy
-from learnpool.parts import HasParts
-from learnpool.pooling.features import pooled_features, units_of
-from learnpool.pooling.functions import PoolingFunction
-from learnpool.pooling.layouts import make_regions, positions_first
-from learnpool.pooling.trainable import POOLING_FUNCTIONS
-from learnpool.pooling.windows import Pool
-from learnpool.storage import CodeScale
-from learnpool.validation import (
+from learnpool._utils.parts import HasParts
+from learnpool._utils.validation import (
     check_maps,
     check_same_shape,
     check_training_maps,
@@ -22,6 +15,13 @@ from learnpool.validation import (
     count_features,
     draw_seed,
 )
+from learnpool.backends import Array, open_backend, to_numpy
+from learnpool.pooling.features import pooled_features, units_of
+from learnpool.pooling.functions import PoolingFunction
+from learnpool.pooling.layouts import make_regions, positions_first
+from learnpool.pooling.trainable import POOLING_FUNCTIONS
+from learnpool.pooling.windows import Pool
+from learnpool.storage import CodeScale
 
 
 class FixedPooling(ClassNamePrefixFeaturesOutMixin, TransformerMixin, HasParts):

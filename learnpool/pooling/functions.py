@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from learnpool.backends import Array, Backend, Codes, to_numpy
-from learnpool.backends.terms import LOWEST, Term, where
+from learnpool.backends.formulas.terms import LOWEST, Term, where
 
 Gradients = dict[str, Array]
 

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from learnpool._utils.validation import check_choice, check_count
 from learnpool.backends import Array, Backend, to_numpy
 from learnpool.encoding.geometry import area_shares
 from learnpool.pooling.functions import PoolingFunction
-from learnpool.validation import check_choice, check_count
 
 LAYOUTS = ("whole", "grid", "quadrants", "pyramid", "soft", "random")
 _PYRAMID_SIDES = (1, 2, 4)

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from learnpool._utils.validation import as_real_array, check_maps, choose_part, draw_seed
 from learnpool.backends import Array, Codes, open_backend, to_numpy
 from learnpool.pooling.functions import Gradients, PoolingFunction
 from learnpool.pooling.trainable import POOLING_FUNCTIONS
 from learnpool.pooling.windows import Pool, sliding_windows
-from learnpool.validation import as_real_array, check_maps, choose_part, draw_seed
 
 # Fewer values are pooled in about the time that it takes to start and stop a thread.
 _WORTH_THREADS = 1 << 21

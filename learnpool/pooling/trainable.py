@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from learnpool.backends import Array, Backend, Codes
-from learnpool.backends.terms import Term, where
+from learnpool.backends.formulas.terms import Term, where
 from learnpool.pooling.functions import (
     Average,
     Gradients,

@@ -7,12 +7,12 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from learnpool._utils.validation import check_pair, choose_part
 from learnpool.backends import Array, Backend, Codes
-from learnpool.backends.terms import Term, as_term, in_order
-from learnpool.backends.window_program import LONGEST_SORT, Program
+from learnpool.backends.formulas.terms import Term, as_term, in_order
+from learnpool.backends.formulas.window_program import LONGEST_SORT, Program
 from learnpool.pooling.functions import Gradients, PerMember, PoolingFunction, Sum
 from learnpool.pooling.trainable import POOLING_FUNCTIONS
-from learnpool.validation import check_pair, choose_part
 
 Backward = Callable[[Array, Collection[str]], Gradients]
 """Takes the gradient for the pooled values, and returns those for the named arrays."""

@@ -1,15 +1,13 @@
 """Learning regions together with their classifier."""
 
-from learnpool.training.bounded_lbfgs import LBFGS
-from learnpool.training.classifier import LearnedPoolingClassifier
-from learnpool.training.penalties import Penalty, RegionL2, Smoothness
-from learnpool.training.sgd import SGD
-from learnpool.training.solver import Solver
+from learnpool.layers.penalties import Penalty, RegionL2, Smoothness
+from learnpool.training.solvers.base import Solver
+from learnpool.training.solvers.bounded_lbfgs import LBFGS
+from learnpool.training.solvers.sgd import SGD
 
 __all__ = [
     "LBFGS",
     "SGD",
-    "LearnedPoolingClassifier",
     "Penalty",
     "RegionL2",
     "Smoothness",

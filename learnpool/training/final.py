@@ -9,17 +9,17 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from learnpool._utils.progress import Advance
 from learnpool.backends import Array, Backend, Codes, spans, to_numpy
 from learnpool.backends.base import VARIANCE_OFFSET
-from learnpool.progress import Advance
+from learnpool.layers.pooler import PoolerChain
+from learnpool.layers.preconditioners import Covariance
+from learnpool.layers.stages import Stage
 from learnpool.storage import Table
-from learnpool.training import lbfgs
 from learnpool.training.calibration import calibrate
 from learnpool.training.data import TrainingSet
 from learnpool.training.losses import Loss
-from learnpool.training.pooler import PoolerChain
-from learnpool.training.preconditioners import Covariance
-from learnpool.training.stages import Stage
+from learnpool.training.solvers import lbfgs
 
 RANK = 512
 SAMPLE_SIZE = 4096

@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 import joblib
 import numpy as np
 
+from learnpool._utils.progress import Advance
 from learnpool.backends import Array, Backend, open_backend, spans
-from learnpool.progress import Advance
+from learnpool.layers.pooler import Pooler, combine
 from learnpool.storage import Budget
 from learnpool.storage.tables import format_size
 from learnpool.training.data import TrainingSet
 from learnpool.training.history import History, mean_curve
 from learnpool.training.objective import Objective, Terms
-from learnpool.training.pooler import Pooler, combine
-from learnpool.training.solver import Solver
+from learnpool.training.solvers.base import Solver
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 import numpy as np
 
 from learnpool.backends import Array, to_numpy
+from learnpool.layers.pooler import Pooler
 from learnpool.training.objective import Objective
-from learnpool.training.pooler import Pooler
 
 
 class History:

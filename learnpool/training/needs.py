@@ -1,9 +1,11 @@
 """The memory that training takes besides the codes."""
 
 from learnpool.backends import Backend
+from learnpool.layers import mixing
+from learnpool.layers.pooler import Pooler
 from learnpool.storage import Needs
-from learnpool.training import final, lbfgs, mixing, objective, sgd
-from learnpool.training.pooler import Pooler
+from learnpool.training import final, objective
+from learnpool.training.solvers import lbfgs, sgd
 
 
 def estimate_needs(

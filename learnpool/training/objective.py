@@ -10,11 +10,11 @@ from functools import cached_property
 import numpy as np
 
 from learnpool.backends import Array, Backend, Codes, spans
+from learnpool.layers.penalties import Penalty
+from learnpool.layers.pooler import Pooler, PoolerChain
+from learnpool.layers.stages import Chain, Linear, Scaling
 from learnpool.training.data import TrainingSet
 from learnpool.training.losses import Softmax
-from learnpool.training.penalties import Penalty
-from learnpool.training.pooler import Pooler, PoolerChain
-from learnpool.training.stages import Chain, Linear, Scaling
 from learnpool.training.variations import Variations
 
 SAMPLE_SIZE = 2048

@@ -7,6 +7,8 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 
+from learnpool._utils.progress import Monitor
+from learnpool._utils.validation import check_images, check_pair
 from learnpool.backends import Array, open_backend, to_numpy
 from learnpool.datasets.image_files import are_paths, image_sizes, read_image
 from learnpool.encoding.object_bank.detectors import N_COMPONENTS, Detectors, read_detectors
@@ -17,8 +19,6 @@ from learnpool.encoding.object_bank.responses import (
     grid_bins,
     pyramid_bins,
 )
-from learnpool.progress import Monitor
-from learnpool.validation import check_images, check_pair
 
 _MOST_ELONGATED = 20
 

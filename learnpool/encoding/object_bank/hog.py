@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from learnpool.backends import Array
-from learnpool.backends.jit import kernel
+from learnpool.backends.cpu.jit import kernel
 
 N_FEATURES, N_LEVELS = 31, 6
 

@@ -1,0 +1,144 @@
+"""CPU kernels of a training step: augmentation, scaling and the parameters' update."""
+
+import numpy as np
+
+from learnpool.backends.base import ROOT_OFFSET, VARIANCE_OFFSET, Array
+from learnpool.backends.cpu.jit import inlined, kernel
+
+_OFFSET = np.float32(ROOT_OFFSET)
+_SQUARE_ROOT = np.sqrt(_OFFSET)
+_FOURTH_ROOT = np.sqrt(_SQUARE_ROOT)
+
+
+@inlined
+def _copy(source: Array, out: Array) -> None:
+    for k in range(len(out)):
+        out[k] = source[k]
+
+
+@kernel
+def rearrange(
+    codes: Array,
+    rows: Array,
+    n_rows: int,
+    n_cols: int,
+    moves: Array,
+    half: int,
+    n_blocks: int,
+    blank: Array,
+    out: Array,
+    start: int,
+    stop: int,
+) -> None:
+    for i in range(start, stop):
+        mirrored, down, right, box_top, box_left, box_bottom, box_right = moves[i]
+        for row in range(n_rows):
+            for col in range(n_cols):
+                y, x = min(max(row - down, 0), n_rows - 1), min(max(col - right, 0), n_cols - 1)
+                source = codes[rows[i], y * n_cols + (n_cols - 1 - x if mirrored else x)]
+                target, n_halves = out[i, row * n_cols + col], 2 * n_blocks * mirrored
+                if box_top <= row < box_bottom and box_left <= col < box_right:
+                    source, n_halves = blank, 0
+                for h in range(n_halves):
+                    _copy(source[(h ^ 1) * half :], target[h * half : (h + 1) * half])
+                _copy(source[n_halves * half :], target[n_halves * half :])
+
+
+@kernel
+def total(values: Array) -> float:
+    result = np.float32(0)
+    for i in range(len(values)):
+        result += values[i]
+    return float(result)
+
+
+@kernel
+def standardise(
+    values: Array, root: int, mean: Array, scale: Array, measure: bool, start: int, stop: int
+) -> None:
+    n, width = len(values), stop - start
+    mean, scale = mean[start:stop], scale[start:stop]
+    first = np.empty(width, np.float32)
+    sums, squares = np.zeros(width, np.float32), np.zeros(width, np.float32)
+    for i in range(n):
+        r = values[i, start:stop]
+        if root == 4:
+            for f in range(width):
+                r[f] = np.copysign(np.sqrt(np.sqrt(abs(r[f]) + _OFFSET)) - _FOURTH_ROOT, r[f])
+        elif root == 2:
+            for f in range(width):
+                r[f] = np.copysign(np.sqrt(abs(r[f]) + _OFFSET) - _SQUARE_ROOT, r[f])
+        # Moments about the first image do not cancel when a feature is nearly constant.
+        for f in range(width if i == 0 else 0):
+            first[f] = r[f]
+        for f in range(width if measure else 0):
+            deviation = r[f] - first[f]
+            sums[f] += deviation
+            squares[f] += deviation * deviation
+    for f in range(width if measure else 0):
+        mean[f] = first[f] + sums[f] / n
+        variance = max(squares[f] / n - (sums[f] / n) ** 2, 0.0)
+        scale[f] = 1 / np.sqrt(variance + VARIANCE_OFFSET)
+    for i in range(n):
+        r = values[i, start:stop]
+        for f in range(width):
+            r[f] = (r[f] - mean[f]) * scale[f]
+
+
+@kernel
+def standardise_gradient(
+    features: Array,
+    gradient: Array,
+    root: int,
+    mean: Array,
+    scale: Array,
+    measure: bool,
+    start: int,
+    stop: int,
+) -> None:
+    n, width = len(features), stop - start
+    mean, scale = mean[start:stop], scale[start:stop]
+    deviation = np.empty(width, np.float32)
+    for f in range(width):
+        deviation[f] = 1 / scale[f] if scale[f] else 0
+    through_mean, through_scale = np.zeros(width, np.float32), np.zeros(width, np.float32)
+    share = np.float32(1 / n)
+    for i in range(n if measure else 0):
+        g, z = gradient[i, start:stop], features[i, start:stop]
+        for f in range(width):
+            through_mean[f] += share * g[f]
+            through_scale[f] += share * g[f] * z[f]
+    for i in range(n):
+        g, z = gradient[i, start:stop], features[i, start:stop]
+        for f in range(width):
+            g[f] = (g[f] - through_mean[f] - z[f] * through_scale[f]) * scale[f]
+        if root == 4:
+            for f in range(width):
+                r = abs(z[f] * deviation[f] + mean[f]) + _FOURTH_ROOT
+                g[f] /= np.float32(4) * r * r * r
+        elif root == 2:
+            for f in range(width):
+                g[f] /= np.float32(2) * (abs(z[f] * deviation[f] + mean[f]) + _SQUARE_ROOT)
+
+
+@kernel
+def momentum_step(
+    value: Array,
+    velocity: Array,
+    direction: Array,
+    momentum: float,
+    rates: Array,
+    lower: float,
+    upper: float,
+    start: int,
+    stop: int,
+) -> None:
+    kept, low, high = np.float32(momentum), np.float32(lower), np.float32(upper)
+    for outer in range(start, stop):
+        for group in range(len(rates)):
+            x, v, d = value[outer, group], velocity[outer, group], direction[outer, group]
+            rate = rates[group]
+            for i in range(len(x)):
+                v[i] = d[i] + kept * (v[i] - d[i])
+                moved = x[i] - rate * v[i]
+                x[i] = low if moved < low else high if moved > high else moved

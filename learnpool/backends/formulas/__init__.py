@@ -1,0 +1,1 @@
+"""Pooling formulas, and the programs that are derived from them."""

@@ -1,0 +1,1 @@
+"""The estimators, and the way from images to their store of codes."""

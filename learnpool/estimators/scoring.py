@@ -1,0 +1,116 @@
+"""From a user's new images to the scores of fitted ``ImageClassifier`` models."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from learnpool._utils.progress import Advance, ignore
+from learnpool._utils.validation import check_batch, check_images, check_same_shape
+from learnpool.backends import Array, Backend, Codes, spans, to_numpy
+from learnpool.datasets.image_files import are_paths, image_sizes
+from learnpool.encoding import ObjectBank, PatchEncoder
+from learnpool.encoding.resizing import ImageFormat
+from learnpool.estimators.augmentation import View
+from learnpool.estimators.streaming import MapStream
+from learnpool.storage import Budget, CodeStore
+from learnpool.storage.caching import CodeCache, cache_folder, digest
+from learnpool.storage.codes import CodeReader
+from learnpool.training.variations import Variations
+
+if TYPE_CHECKING:
+    from learnpool.estimators.image_classifier import ImageClassifier
+
+_FILE_BLOCK_BYTES = 1 << 27
+# Fewer images are encoded about as fast as they are looked up.
+_FEWEST_CACHED = 16
+
+
+def image_blocks(model: "ImageClassifier", backend: Backend, X: Any) -> Iterator[Array]:
+    """Yield checked images as the encoder takes them: files a block at a time, an array whole."""
+    shape, encoder, known = model.image_shape_, model.encoder_, model.image_format_
+    ours, paths = type(encoder) is PatchEncoder, are_paths(X)
+    if paths:
+        image_sizes(X := np.array(list(X), dtype=object))
+    if isinstance(encoder, ObjectBank):
+        yield X if paths else check_batch(X, shape)
+        return
+
+    def checked(images: Array, names: Any, in_bytes: bool) -> Array:
+        check_same_shape(whole := check_images(images), shape, model, "images")
+        # Bytes after files of bytes are on the right scale, however dark or bright.
+        if ours and not (in_bytes and known and known.kind == "8-bit"):
+            encoder.pixel_scale_.check(whole, names)
+        return whole if ours else check_images(images, as_given=True)
+
+    if paths:
+        fitted_on_bytes = ours and encoder.pixel_scale_.dtype == "uint8"
+        reader = known or ImageFormat(shape, "bytes" if fitted_on_bytes else "raw")
+        for part in spans(len(X), _FILE_BLOCK_BYTES // (4 * int(np.prod(shape)))):
+            yield checked(reader.read(backend, X[part], ignore), X[part], in_bytes=True)
+    elif known:
+        images = check_batch(X, shape)
+        yield checked(known.conform(images), None, in_bytes=images.dtype == np.uint8)
+    else:
+        yield checked(X, None, in_bytes=False)
+
+
+def mirroring(model: "ImageClassifier") -> tuple[list[View], Variations]:
+    """Return the views to encode for a prediction, and what is done to their codes."""
+    if model.averages_mirrors_ and getattr(model.encoder_, "mirror_closed", False):
+        return [View()], Variations(mirror=True, pairing=model.encoder_.pairing)
+    return [View(), View(mirrored=True)][: 1 + model.averages_mirrors_], Variations()
+
+
+def _map_codes(
+    model: "ImageClassifier",
+    backend: Backend,
+    images: Array,
+    view: View,
+    function: Callable[[Codes], Array],
+) -> list[Array]:
+    """Return ``function`` of each block of codes, which come from the cache if there is one."""
+    scale, order = model.classifier_.code_scale_, np.arange(len(images))
+    folder = cache_folder(model.memory) if model.memory and len(images) >= _FEWEST_CACHED else None
+    if folder is None:
+        reader, stream = CodeReader(backend, scale), MapStream(backend, model.encoder_, images)
+        return stream.map(
+            lambda _, maps: function(reader.codes(reader.compact(maps))), order, 0, view
+        )
+    entry = CodeCache(folder, digest(images), model.encoder_, scale, view)
+    shape = (len(images), *model.classifier_.map_shape_)
+    budget = Budget(backend, model.memory_budget)
+    with budget.table(shape, np.uint8 if scale.rounded else np.float32) as table:
+        if not entry.read(lambda _: table):
+            MapStream(backend, model.encoder_, images).write(table, scale, order, [view], ignore)
+            entry.write(table, True)
+        store = CodeStore(table, scale, compact=True)
+        blocks = spans(len(images), store.block_size(backend))
+        return list(map(function, store.batches(backend, order, blocks)))
+
+
+def _scores(
+    models: Sequence["ImageClassifier"], backend: Backend, X: Any, advance: Advance
+) -> Iterator[Array]:
+    first, xp = models[0], backend.xp
+    scorers = [model.classifier_.scorer(backend) for model in models]
+    (views, variations), grid = mirroring(first), first.classifier_.map_shape_[:2]
+
+    def score(codes: Codes) -> Array:
+        both = variations.with_mirrors(backend, codes, grid)
+        advance(len(codes.rows))
+        return xp.stack([sum(map(scorer, both)) / len(both) for scorer in scorers])
+
+    for images in image_blocks(first, backend, X):
+        each = [xp.concatenate(_map_codes(first, backend, images, v, score), axis=1) for v in views]
+        yield to_numpy(sum(each) / len(each))
+
+
+def shared_scores(models: Sequence["ImageClassifier"], X: Any) -> tuple[Array, dict[str, float]]:
+    """Return the scores of models that were fitted on one ``encode``, and the seconds it took."""
+    total = len(X) * len(mirroring(models[0])[0]) if hasattr(X, "__len__") else None
+    with models[0].open() as (backend, monitor), monitor.stage("predicting", total) as advance:
+        scores = np.concatenate(list(_scores(models, backend, X, advance)), axis=1)
+    if not np.isfinite(scores).all():
+        raise FloatingPointError("The scores overflow. These images are far from the fitted scale.")
+    return scores, monitor.seconds

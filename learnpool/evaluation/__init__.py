@@ -1,0 +1,1 @@
+"""Comparisons, evidence and presets."""

@@ -1,0 +1,88 @@
+"""Comparing classifiers on the same codes, which are computed once."""
+
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sklearn.base import clone
+from sklearn.metrics import accuracy_score
+from sklearn.utils import check_consistent_length
+
+from learnpool._utils.progress import Monitor
+from learnpool._utils.validation import check_images, check_same_shape, draw_seed
+from learnpool.backends import Array, to_numpy
+from learnpool.datasets.image_files import are_paths
+from learnpool.estimators.filling import Source
+from learnpool.estimators.image_classifier import ImageClassifier
+from learnpool.estimators.pooling_classifier import LearnedPoolingClassifier
+from learnpool.estimators.scoring import shared_scores
+
+
+@dataclass(frozen=True)
+class Result:
+    """A fitted model, its test accuracy and scores (n, classes), and each stage's seconds.
+
+    The stages "dictionary", "encoding" and "predicting" ran once for all of the results.
+    """
+
+    model: Any
+    accuracy: float
+    scores: Array
+    seconds: dict[str, float]
+
+
+def _settings(leader: Any, classifier: Any) -> dict[str, Any]:
+    if not isinstance(classifier, dict):
+        return {"classifier": classifier}
+    start = None if leader is None or leader is classifier else clone(leader)
+    return {"classifier": start} | {f"classifier__{k}": v for k, v in classifier.items()}
+
+
+def compare_classifiers(
+    model: ImageClassifier,
+    classifiers: Mapping[str, LearnedPoolingClassifier | dict[str, Any] | None],
+    train: tuple[Any, ...],
+    test: tuple[Any, Any],
+) -> dict[str, Result]:
+    """Fit a copy of ``model`` with each classifier on ``train = (X, y)``, and score it on ``test``.
+
+    The results are those of separate fits, but every image is encoded only once. None stands
+    for the default classifier, and a dict for the first one with those settings changed. ``train``
+    may have the images' groups as a third item.
+    """
+    if not classifiers:
+        raise ValueError("classifiers must name at least one classifier.")
+    check_consistent_length(*test)
+    if not (isinstance(train[0], Source) or are_paths(train[0]) or are_paths(test[0])):
+        check_same_shape(check_images(test[0]), check_images(train[0]).shape[1:], model, "images")
+    seed = (
+        model.random_state if isinstance(model.random_state, int) else draw_seed(model.random_state)
+    )
+    leader = next(iter(classifiers.values()))
+    models = {
+        name: clone(model).set_params(random_state=seed, **_settings(leader, classifier))
+        for name, classifier in classifiers.items()
+    }
+    first, *others = models.values()
+    seconds = {}
+    with first.encode(*train, also_for=others) as encoded:
+        shared, quiet = encoded.monitor.seconds, Monitor(encoded.backend, verbose=0)
+        for name, candidate in models.items():
+            if isinstance(changes := classifiers[name], dict) and candidate is not first:
+                candidate.set_params(**_settings(first.classifier_, changes))
+            # The first classifier shows each of its stages, and the others one bar each.
+            monitor = encoded.monitor if candidate is first else quiet
+            seconds[name] = monitor.seconds = dict(shared)
+            with nullcontext() if candidate is first else encoded.monitor.bar(name):
+                candidate.fit_encoded(replace(encoded, monitor=monitor))
+    scores, predicting = shared_scores(list(models.values()), test[0])
+    return {
+        name: Result(
+            fitted,
+            float(accuracy_score(to_numpy(test[1]), fitted.classes_[score.argmax(axis=1)])),
+            score,
+            seconds[name] | predicting,
+        )
+        for (name, fitted), score in zip(models.items(), scores, strict=True)
+    }

@@ -1,0 +1,109 @@
+"""How much each position of an image contributed to a class's score."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from learnpool._utils.validation import check_images, check_maps
+from learnpool.backends import Array, Backend, Codes, open_backend, to_numpy
+from learnpool.datasets.image_files import image_sizes, is_path
+from learnpool.encoding import PatchEncoder
+from learnpool.encoding.geometry import area_shares
+from learnpool.estimators.augmentation import View
+from learnpool.estimators.image_classifier import ImageClassifier
+from learnpool.estimators.pooling_classifier import LearnedPoolingClassifier
+from learnpool.estimators.scoring import image_blocks
+from learnpool.storage.codes import CodeReader
+
+_N_NODES = 32
+
+
+class Evidence(NamedTuple):
+    """``values.sum() + bias`` is the model's score for the class ``label``.
+
+    ``values`` is (height, width). ``bias`` is the score of the training images' mean map.
+    """
+
+    values: Array
+    bias: float
+    label: Any
+
+
+def _of_map(
+    backend: Backend, classifier: LearnedPoolingClassifier, maps: Array, direction: Array
+) -> tuple[Array, float]:
+    """Integrate the gradient for the regions' input, from the mean map to this one."""
+    xp, reader = backend.xp, CodeReader(backend, classifier.code_scale_)
+    pooler, head = classifier.chains(backend)
+    pooler.regions.passes_gradient = True
+    inputs, _ = pooler.front.forward(reader.codes(reader.compact(maps)))
+    mean = backend.asarray(classifier.mean_map_, np.float32).reshape(1, -1, inputs.data.shape[2])
+    change = inputs.values() - mean
+    nodes, weights = np.polynomial.legendre.leggauss(_N_NODES)
+    nodes, weights = np.append(0, (nodes + 1) / 2), np.append(0, weights / 2)
+    line = mean + backend.asarray(nodes[:, None, None], np.float32) * change
+    pooled, through_regions = pooler.regions.forward(Codes.plain(xp, line))
+    scores, through_head = head.forward(pooled)
+    slopes = through_regions(
+        through_head(backend.asarray([np.outer(weights, direction)], np.float32))
+    )
+    cells = to_numpy((slopes.sum(axis=0) * change[0]).sum(axis=1)).astype(float)
+    grid, stages = classifier.map_shape_[:2], []
+    front: tuple[Any, ...] = (classifier.window_pooling_, classifier.mixing_)
+    for stage in filter(None, front):
+        members, after, _ = stage.windows(grid)
+        stages.append((members, grid[0] * grid[1]))
+        grid = after
+    for members, n_cells in reversed(stages):
+        shares = np.repeat(cells / members.shape[1], members.shape[1])
+        cells = np.bincount(members.reshape(-1), shares, n_cells)
+    return cells.reshape(classifier.map_shape_[:2]), float(to_numpy(scores[0, 0]) @ direction)
+
+
+def _direction(classes: Array, label: Any) -> Array:
+    """With two classes, the score is the difference, as in ``decision_function``."""
+    chosen = np.array([name == label for name in classes.tolist()], float)
+    if not chosen.any():
+        raise ValueError(f"label must be one of the model's classes_, got {label!r}.")
+    return 2 * chosen - 1 if len(classes) == 2 else chosen
+
+
+def _to_pixels(encoder: Any, cells: Array, size: tuple[int, ...]) -> Array:
+    """Spread each cell over the pixels that it stands for, at the image's own size."""
+    lines = encoder.footprints() if isinstance(encoder, PatchEncoder) else map(np.eye, cells.shape)
+    down, across = (
+        line @ area_shares(side, line.shape[1]).T for line, side in zip(lines, size, strict=True)
+    )
+    return down.T @ cells @ across
+
+
+def evidence_map(model: Any, image: Any, label: Any = None) -> Evidence:
+    """Return how much each pixel's position contributed to the score for ``label``.
+
+    ``model`` is a fitted ``ImageClassifier``, and ``image`` one array or path; or it is a
+    ``LearnedPoolingClassifier``, and ``image`` one map. ``label`` is by default the prediction.
+
+    The values are integrated gradients, from the mean training map. They add up exactly for a
+    linear model, and within the integration's small error for the others.
+    """
+    check_is_fitted(model)
+    X = [image] if is_path(image) else image[None] if hasattr(image, "shape") else np.array([image])
+    label = model.predict(X)[0] if label is None else label
+    direction = _direction(model.classes_, label)
+    if not isinstance(model, ImageClassifier):
+        with open_backend(model.device, model.n_jobs) as backend:
+            return Evidence(*_of_map(backend, model, model.check_input(X), direction), label)
+    size = tuple(image_sizes(X)[0]) if is_path(image) else check_images(X).shape[1:3]
+    views = [View(), View(mirrored=True)][: 1 + model.averages_mirrors_]
+    values, bias = np.zeros(size), 0.0
+    with model.open() as (backend, _):
+        (images,) = image_blocks(model, backend, X)
+        for view in views:
+            if isinstance(model.encoder_, PatchEncoder):
+                maps = model.encoder_.block_encoder(backend)[0](view(images))
+            else:
+                maps = check_maps(model.encoder_.transform(view(images)))
+            cells, bias = _of_map(backend, model.classifier_, maps, direction)
+            values += view(_to_pixels(model.encoder_, cells, size)[None])[0] / len(views)
+    return Evidence(values, bias, label)

@@ -1,0 +1,1 @@
+"""The layers of a model, from codes to scores."""
