@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -71,16 +71,6 @@ class Pairing(NamedTuple):
         return partners
 
 
-class ByteMixer(Protocol):
-    """Mixing and then region sums on byte codes ``q``, with the other factors in 8 bits."""
-
-    def pool(self, mean: Array, scale: Array, weights: Array, bias: Array) -> Array:
-        """Return the region sums of ``relu((q - mean) * scale @ weights + bias)``."""
-
-    def gradients(self, upstream: Array) -> tuple[Array, Array, Array]:
-        """Return the gradients for a factor of the raw ``q``, for the bias and for the regions."""
-
-
 def spans(stop: int, size: int, start: int = 0) -> list[slice]:
     """Cut ``range(start, stop)`` into slices of at most ``size``."""
     size = max(1, size)
@@ -96,6 +86,8 @@ class Backend(ABC):
     block_bytes: int
     """The size of the temporary arrays of one task at which this device runs best."""
     n_threads: int = 1
+    byte_convolution: Any = None
+    """A ``Convolution`` that is quicker because it rounds its factors, if the device has one."""
 
     @abstractmethod
     def asarray(self, array: Array, dtype: Any = None) -> Array:
@@ -270,10 +262,6 @@ class Backend(ABC):
         the right, and the top, left, bottom and right of a box that is set to ``blank``. A shift
         repeats the edge.
         """
-
-    def byte_mixer(self, codes: Codes, regions: Array) -> ByteMixer | None:
-        """Return a quick way to train mixing and sum regions, if this device has one."""
-        return None
 
     @abstractmethod
     def standardise(

@@ -8,7 +8,6 @@ import numpy as np
 
 from learnpool import datasets
 from learnpool.cli.baselines import LEARNED, fixed_baselines
-from learnpool.encoding import ObjectBank
 from learnpool.errors import DataError
 from learnpool.estimators.image_classifier import ImageClassifier
 from learnpool.estimators.pooling_classifier import LearnedPoolingClassifier
@@ -49,7 +48,7 @@ class Experiment:
 def _model(request: Request) -> ImageClassifier:
     detectors = request.detectors or datasets.get_data_home() / "object-bank"
     model = preset(request.dataset, request.preset, detectors=detectors)
-    uses_bank = isinstance(model.encoder, ObjectBank)
+    uses_bank = model.encoder.reads_files
     if request.detectors and not uses_bank:
         raise ValueError("--detectors applies only to uiuc-sports with --preset paper.")
     if request.n_components and uses_bank:

@@ -15,8 +15,9 @@ from learnpool.cli.report import Outcome, write_report
 from learnpool.datasets import load_image_folder
 from learnpool.datasets.folders import has_test_classes
 from learnpool.datasets.image_files import image_sizes
-from learnpool.estimators.filling import Source
 from learnpool.estimators.image_classifier import ImageClassifier
+from learnpool.estimators.inheritance import opened
+from learnpool.estimators.source import Source
 from learnpool.evaluation.comparison import compare_classifiers
 from learnpool.io.model_files import save
 from learnpool.training.copies import find_copies
@@ -73,8 +74,8 @@ def _read(folder: Path, model: ImageClassifier) -> tuple[Any, Source, tuple[Arra
             f"in an unused split, such as {data.ignored[0]}"
         )
     test = load_image_folder(folder, subset="test") if has_test_classes(folder) else None
-    with model.open() as (backend, monitor):
-        source = Source.learn(backend, monitor, data.data, None, model.image_size)
+    with opened(model) as (backend, monitor):
+        source = Source.learn(backend, monitor, data.data, model)
         _report_sizes(data.data, source.shape)
         if test is None or source.format is None:
             return data, source, None

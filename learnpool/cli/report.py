@@ -15,10 +15,9 @@ from scipy.special import softmax
 from learnpool import plotting
 from learnpool._utils.files import replacing
 from learnpool.backends import Array
-from learnpool.encoding import PatchEncoder
 from learnpool.estimators.image_classifier import ImageClassifier
 from learnpool.evaluation.evidence import evidence_map
-from learnpool.plotting.common import picture
+from learnpool.plotting.common import drawable, picture
 
 _N_EXAMPLES = 6
 _STYLE = """
@@ -107,7 +106,7 @@ def _figures(outcome: Outcome) -> Iterator[tuple[str, str, Any]]:
         "What the images of each class were taken for.",
         plotting.ConfusionDisplay.from_predictions(truth, names[probabilities.argmax(1)]).figure_,
     )
-    if isinstance(model.encoder_, PatchEncoder):
+    if drawable(model.encoder_).channel_pictures() is not None:
         yield (
             "Dictionary",
             "The patterns that every patch is compared with.",

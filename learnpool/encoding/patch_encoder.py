@@ -23,10 +23,12 @@ from learnpool._utils.validation import (
     draw_seed,
 )
 from learnpool.backends import Array, Backend, Pairing, open_backend, spans, to_numpy
+from learnpool.encoding.base import BlockEncoder, Encoder
 from learnpool.encoding.descriptors import DESCRIPTORS, Descriptor, Pixels
 from learnpool.encoding.dictionaries import DICTIONARIES, Dictionary, unit_length
 from learnpool.encoding.encodings import ENCODINGS, Encoding
 from learnpool.encoding.geometry import brightness_coder, footprints
+from learnpool.encoding.pictures import channel_pictures
 from learnpool.encoding.pixels import PixelScale
 from learnpool.encoding.whitening import CONTRAST_REGULARISER, sample_patches, whiten
 
@@ -38,7 +40,7 @@ _SAMPLE_BYTES = 200_000_000
 _FEWEST_PATCHES = 768
 
 
-class PatchEncoder(TransformerMixin, HasParts):
+class PatchEncoder(Encoder, TransformerMixin, HasParts):
     """Encode every patch of an image against a learned dictionary (Coates and Ng).
 
     Patches are contrast-normalised, whitened and encoded, and their codes are summed over small
@@ -143,8 +145,8 @@ class PatchEncoder(TransformerMixin, HasParts):
         ):
             return self.fit_images(backend, images, np.arange(len(images)))
 
-    def fit_images(self, backend: Backend, images: Array, chosen: Array) -> Self:
-        """Fit on the checked ``images[chosen]``, without copying them."""
+    def fit_images(self, backend: Backend, images: Array, chosen: Array, y: Array = None) -> Self:
+        images = images.reshape(*images.shape[:3], -1)
         map_shape = self.map_shape(images.shape[1:])
         rng = np.random.default_rng(draw_seed(self.random_state))
         scale, size = PixelScale.learn(images, chosen), int(self.patch_size)
@@ -184,9 +186,9 @@ class PatchEncoder(TransformerMixin, HasParts):
 
     def transform(self, X: Any) -> Array:
         """Return the maps (n, rows, cols, channels). They stay on the GPU if ``X`` is there."""
-        images = self.check_input(X)
+        images = self._checked(X)
         with open_backend(self.device, self.n_jobs) as backend:
-            encode, block_size = self.block_encoder(backend)
+            encode, block_size, *_ = self.block_encoder(backend, images)
             stay = backend.holds(images)
             maps = (backend.xp if stay else np).empty((len(images), *self.map_shape_), np.float32)
             with Monitor(backend, self.verbose).stage("encoding", len(images)) as advance:
@@ -200,7 +202,6 @@ class PatchEncoder(TransformerMixin, HasParts):
         return maps
 
     def map_shape(self, image_shape: tuple[int, ...]) -> tuple[int, int, int]:
-        """Check the parameters, and return the shape of the maps of such images."""
         for name in ("n_components", "stride", "prepool", "n_patches"):
             check_count(name, getattr(self, name))
         check_count("patch_size", self.patch_size)
@@ -218,7 +219,7 @@ class PatchEncoder(TransformerMixin, HasParts):
                 f"images, got {self.grid_shape!r}."
             )
         check_choice("mirror_closed", self.mirror_closed, (True, False))
-        if self.mirror_closed and not self.can_pair_mirrors(image_shape):
+        if self.mirror_closed and not self._can_pair_mirrors(image_shape):
             raise ValueError(
                 "mirror_closed needs an even n_components, a learned dictionary, a built-in "
                 "encoding, pixels as the descriptor, and strides that end at the images' edge."
@@ -226,7 +227,7 @@ class PatchEncoder(TransformerMixin, HasParts):
         n_codes = self._n_atoms(image_shape) * self._encoding().channels_per_atom
         return (*grid, n_codes + self.brightness_levels * image_shape[2])
 
-    def can_pair_mirrors(self, image_shape: tuple[int, ...]) -> bool:
+    def _can_pair_mirrors(self, image_shape: tuple[int, ...]) -> bool:
         """Tell whether ``mirror_closed`` would make mirroring an exact permutation of the maps."""
         return (
             isinstance(self.dictionary, str | Dictionary)
@@ -235,13 +236,15 @@ class PatchEncoder(TransformerMixin, HasParts):
             and self._chosen_descriptor() == Pixels()
         )
 
+    def pair_mirrors(self, image_shape: tuple[int, ...]) -> None:
+        self.mirror_closed = self._can_pair_mirrors(image_shape)
+
     @property
-    def pairing(self) -> Pairing:
-        """How a ``mirror_closed`` encoder's channels change places in a mirror image."""
-        return Pairing(int(self.n_components) // 2, self._encoding().channels_per_atom)
+    def pairing(self) -> Pairing | None:
+        pairing = Pairing(int(self.n_components) // 2, self._encoding().channels_per_atom)
+        return pairing if self.mirror_closed else None
 
     def footprints(self) -> tuple[Array, Array]:
-        """Return (rows, height) and (cols, width): the pixels that the maps' cells stand for."""
         down, across = (
             footprints(side, *self._reach(), n_bins)
             for side, n_bins in zip(self.image_shape_[:2], self.map_shape_, strict=False)
@@ -303,7 +306,7 @@ class PatchEncoder(TransformerMixin, HasParts):
     def _encoding(self) -> Encoding:
         return choose_part("encoding", self.encoding, Encoding, ENCODINGS)
 
-    def check_input(self, X: Any) -> Array:
+    def _checked(self, X: Any) -> Array:
         """Return ``X`` as images, if they have the shape and the pixel scale that were fitted."""
         check_is_fitted(self)
         images = check_images(X)
@@ -311,9 +314,9 @@ class PatchEncoder(TransformerMixin, HasParts):
         self.pixel_scale_.check(images)
         return images
 
-    def check_state(self) -> None:
+    def _check_state(self) -> None:
         """Refuse fitted arrays that do not fit the parameters, before a kernel reads them."""
-        self.pixel_scale_.check_state(self.image_shape_[2])
+        self.pixel_scale_._check_state(self.image_shape_[2])
         length = self._patch_length(self.image_shape_)
         shapes = (self.components_.shape, self.mean_.shape, self.whitening_.shape, self.map_shape_)
         expected = ((self._n_atoms(self.image_shape_), length), (length,), (length, length))
@@ -322,9 +325,8 @@ class PatchEncoder(TransformerMixin, HasParts):
                 "PatchEncoder's parameters do not match its fitted arrays. Fit it again."
             )
 
-    def block_encoder(self, backend: Backend) -> tuple[Callable[[Array], Array], int]:
-        """Return a thread-safe function from checked images to maps, and its best block size."""
-        self.check_state()
+    def block_encoder(self, backend: Backend, images: Array) -> BlockEncoder:
+        self._check_state()
         mean, zca, atoms = (
             backend.asarray(array, np.float32)
             for array in (self.mean_, self.whitening_, self.components_)
@@ -346,7 +348,7 @@ class PatchEncoder(TransformerMixin, HasParts):
             brightness = brightness_coder(backend, *self.footprints(), levels)
 
         def encode(images: Array) -> Array:
-            pixels = self.pixel_scale_.apply(images, backend)
+            pixels = self.pixel_scale_.apply(images.reshape(-1, *self.image_shape_), backend)
             described = descriptor.describe(backend, pixels)
             maps = backend.xp.zeros((len(pixels), *self.map_shape_[:2], n_codes), np.float32)
             for some, rows in product(spans(len(maps), n_images), strips):
@@ -357,11 +359,10 @@ class PatchEncoder(TransformerMixin, HasParts):
             return backend.xp.concatenate([maps, brightness(pixels)], axis=3) if levels else maps
 
         image_bytes = max(4 * math.prod(self.map_shape_), 8 * math.prod(self.image_shape_))
-        return encode, n_images * max(1, backend.block_bytes // 2 // (n_images * image_bytes))
+        block_size = n_images * max(1, backend.block_bytes // 2 // (n_images * image_bytes))
+        return BlockEncoder(encode, block_size, self.map_shape_, thread_safe=True)
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.two_d_array = False
-        tags.input_tags.three_d_array = True
-        tags.transformer_tags.preserves_dtype = ["float32"]
-        return tags
+    def channel_pictures(self, channels: Array = None) -> Array:
+        return channel_pictures(
+            self, np.arange(len(self.components_)) if channels is None else channels
+        )

@@ -125,7 +125,7 @@ class PixelScale:
         pixels *= gain if gain.ndim else float(gain)
         return pixels.astype(np.float32, copy=False)
 
-    def check_state(self, n_bands: int) -> None:
+    def _check_state(self, n_bands: int) -> None:
         """Refuse a range that is empty, or that is for another number of bands."""
         shapes = {np.shape(self.low), np.shape(self.high)}
         if shapes not in ({()}, {(n_bands,)}) or not np.less(self.low, self.high).all():

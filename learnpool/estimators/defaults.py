@@ -1,29 +1,18 @@
 """The parts that ``ImageClassifier`` chooses when it is given none."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
+from learnpool import tuning
 from learnpool._utils.parts import Default
-from learnpool._utils.progress import Monitor
-from learnpool.backends import Array
 from learnpool.encoding import PatchEncoder
-from learnpool.estimators.filling import Encoded
 from learnpool.estimators.pooling_classifier import LearnedPoolingClassifier
-from learnpool.training import SGD
-from learnpool.training.data import TrainingSet
-from learnpool.training.variations import Variations
-
-FEWEST_IMAGES_TO_MIX = 500
+from learnpool.training.targets import Classes
 
 _BRIGHTNESS_CHANNELS = 16
 _PHOTOGRAPH_SIDE = 128
-_TRIAL_IMAGES, _JUDGED_IMAGES, _N_FOLDS, _FEWEST_A_CLASS = 1500, 200, 3, 6
-_TRIAL_STEPS, _TRIAL_PASSES = 60, (6, 30)
-# A rival must win by this many standard errors, and avoid this share of the mistakes.
-_CLEAR_GAIN, _LEAST_SHARE = 2, 0.25
 
 
 class DefaultEncoder(Default):
@@ -59,76 +48,40 @@ def default_encoder(image_shape: tuple[int, ...], **changes: Any) -> PatchEncode
     return _usual_encoder(image_shape).set_params(**unset | changes)
 
 
-def default_classifiers(labels: Array, **changes: Any) -> list[LearnedPoolingClassifier]:
-    """Return the usual choice for images of these labels, and then its rivals.
+def encoder_for(model: Any, image_shape: tuple[int, ...]) -> Any:
+    """Return an ``ImageClassifier``'s own encoder, or else the default."""
+    given = DefaultEncoder() if model.encoder is None else model.encoder
+    return default_encoder(image_shape, **vars(given)) if isinstance(given, Default) else given
+
+
+def default_classifiers(targets: Classes, **changes: Any) -> list[LearnedPoolingClassifier]:
+    """Return the usual choice for these targets and then its rivals, with ``changes``.
 
     Mixing suits textures and objects. A small defect drowns in it, and is best found by a maximum.
     """
-    plain = [LearnedPoolingClassifier(), LearnedPoolingClassifier(pooling="max")]
-    mixed = [LearnedPoolingClassifier(n_mixed_channels=256)]
+    usual: list[dict[str, Any]] = [{}, {"pooling": "max"}]
     # These settings are for the encoder's own channels.
     unmixed = changes.get("channel_batch_size") or np.ndim(changes.get("init_regions", 0)) == 4
-    mixed *= len(labels) >= FEWEST_IMAGES_TO_MIX and not unmixed
-    # Mixing learns a rare class by heart, however many images of one other class there are.
-    counts = np.sort(np.bincount(labels))
-    usual = (
-        mixed + plain if counts[:-1].sum() + counts[-2] >= FEWEST_IMAGES_TO_MIX else plain + mixed
+    counts = np.sort(np.bincount(targets.strata))
+    if counts.sum() >= tuning.FEWEST_IMAGES_TO_MIX and not unmixed:
+        # Mixing learns a rare class by heart, however many images of one other class there are.
+        leads = counts[:-1].sum() + counts[-2] >= tuning.FEWEST_IMAGES_TO_MIX
+        usual.insert(0 if leads else len(usual), {"n_mixed_channels": tuning.MIXED_CHANNELS})
+    changed = [LearnedPoolingClassifier(**settings).set_params(**changes) for settings in usual]
+    return list({repr((c.n_mixed_channels, c.pooling)): c for c in changed}.values())
+
+
+def candidates(model: Any, targets: Classes) -> list[LearnedPoolingClassifier]:
+    """Return a copy of an ``ImageClassifier``'s own classifier, or else the defaults."""
+    given = DefaultClassifier() if model.classifier is None else model.classifier
+    if not isinstance(given, LearnedPoolingClassifier | Default):
+        raise ValueError(
+            f"classifier must be a LearnedPoolingClassifier, got {given!r}. For another, use a "
+            "Pipeline of PatchEncoder, FixedPooling and that classifier."
+        )
+    found = (
+        default_classifiers(targets, **vars(given))
+        if isinstance(given, Default)
+        else [clone(given)]
     )
-    changed = [classifier.set_params(**changes) for classifier in usual]
-    return list({(c.n_mixed_channels, repr(c.pooling)): c for c in changed}.values())
-
-
-def _trial_folds(encoded: Encoded) -> list[TrainingSet]:
-    """Return folds of some training images that judge every class, or else none."""
-    data = encoded.data.take(np.arange(len(encoded.data.rows)) < encoded.data.n_train)
-    if data.n_train > _TRIAL_IMAGES:
-        data = data.take(
-            ~data.splitter(encoded.seed).hold_out(1 - _TRIAL_IMAGES / data.n_train) | _rare(data)
-        )
-    folds, judged = [], np.zeros(len(encoded.classes))
-    for held in data.splitter(encoded.seed).folds(_N_FOLDS):
-        if judged.sum() < _JUDGED_IMAGES or not judged.all():
-            folds.append(replace(data.take(~held, held), variations=Variations()))
-            judged += np.bincount(data.labels[held], minlength=len(judged))
-    return folds if judged.all() and data.n_train >= _FEWEST_A_CLASS * len(judged) else []
-
-
-def _rare(data: TrainingSet) -> Array:
-    """Tell which images are of a class that a sample would leave too small."""
-    return np.bincount(data.labels)[data.labels] * _TRIAL_IMAGES < _N_FOLDS * data.n_train
-
-
-def _mistakes(
-    encoded: Encoded, folds: list[TrainingSet], classifier: LearnedPoolingClassifier
-) -> Array:
-    """Tell which of the folds' held-out images the classifier gets wrong."""
-    backend, wrong = encoded.backend, []
-    n_passes = int(np.clip(_TRIAL_STEPS // SGD().n_batches(folds[0].n_train), *_TRIAL_PASSES))
-    trial = clone(classifier).set_params(early_stopping=False, max_iter=n_passes, calibrate=False)
-    for fold in folds:
-        kept, monitor = np.arange(len(fold.rows)) < fold.n_train, Monitor(backend, verbose=0)
-        trial.fit_codes(
-            backend, encoded.budget, monitor, fold.take(kept), encoded.classes, encoded.seed
-        )
-        scores = trial.store_scores(backend, fold.store, fold.rows[~kept])
-        wrong.append(scores.argmax(axis=1) != fold.labels[~kept])
-    return np.concatenate(wrong)
-
-
-def choose_classifier(
-    encoded: Encoded, classifiers: list[LearnedPoolingClassifier]
-) -> LearnedPoolingClassifier:
-    """Return the first classifier, unless a short trial shows that another is clearly better."""
-    (best, *rivals), data = classifiers, encoded.data
-    if not rivals or data.store.map_shape[:2] == (1, 1) or not (folds := _trial_folds(encoded)):
-        return best
-    with encoded.monitor.stage("choosing"):
-        fewest = _mistakes(encoded, folds, best)
-        for rival in rivals:
-            if fewest.sum() < _CLEAR_GAIN**2:
-                break
-            wrong = _mistakes(encoded, folds, rival)
-            gain, n_disputed = int(fewest.sum() - wrong.sum()), (fewest != wrong).sum()
-            if gain >= max(_CLEAR_GAIN * n_disputed**0.5, _LEAST_SHARE * fewest.sum()):
-                best, fewest = rival, wrong
-    return best
+    return [c.set_params(class_weight=c.class_weight or model.class_weight) for c in found]

@@ -1,40 +1,23 @@
 """The estimator from images to classes."""
 
 import copy
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
-from learnpool._utils.parts import Default, HasParts
-from learnpool._utils.progress import Monitor
-from learnpool._utils.validation import check_choice, check_images, draw_seed
-from learnpool.backends import Array, Backend, open_backend
-from learnpool.datasets.image_files import are_paths
-from learnpool.encoding import ObjectBank, PatchEncoder
+from learnpool._utils.parts import HasParts
+from learnpool._utils.validation import draw_seed
+from learnpool.backends import Array
 from learnpool.estimators.augmentation import Augmentation
-from learnpool.estimators.defaults import (
-    DefaultClassifier,
-    DefaultEncoder,
-    choose_classifier,
-    default_classifiers,
-    default_encoder,
-)
-from learnpool.estimators.filling import Encoded, Source, encode_training_set
-from learnpool.estimators.pooling_classifier import LearnedPoolingClassifier
+from learnpool.estimators.defaults import DefaultClassifier, DefaultEncoder, candidates
+from learnpool.estimators.filling import Encoded, encoded
+from learnpool.estimators.inheritance import configured
+from learnpool.estimators.pooling_classifier import LearnedPoolingClassifier, fit_store
 from learnpool.estimators.prediction import ScoringClassifier
 from learnpool.estimators.scoring import shared_scores
-from learnpool.storage import Budget
-from learnpool.storage.caching import cache_folder
-from learnpool.training import SGD
-from learnpool.training.data import encode_labels
-from learnpool.training.splitting import join_groups
-
-_OURS = (PatchEncoder, ObjectBank, LearnedPoolingClassifier)
+from learnpool.estimators.trial import choose_classifier
 
 
 class ImageClassifier(ScoringClassifier, HasParts):
@@ -108,6 +91,11 @@ class ImageClassifier(ScoringClassifier, HasParts):
         self.random_state = random_state
         self.verbose = verbose
 
+    encoder_: Any
+    classifier_: LearnedPoolingClassifier
+    image_shape_: tuple[int, ...]
+    image_format_: Any
+    averages_mirrors_: bool
     _parts: ClassVar = {
         "encoder": lambda part: DefaultEncoder() if part is None else part,
         "classifier": lambda part: DefaultClassifier() if part is None else part,
@@ -119,128 +107,16 @@ class ImageClassifier(ScoringClassifier, HasParts):
 
         Images of one of the ``groups`` (n,), and copies, stay on one side of every inner split.
         """
-        with self.encode(X, y, groups) as encoded:
-            return self.fit_encoded(encoded)
-
-    def _classifiers(self, labels: Array) -> list[LearnedPoolingClassifier]:
-        """Return copies of the given classifier, or of the defaults to choose from."""
-        given = self._parts["classifier"](self.classifier)
-        if not isinstance(given, LearnedPoolingClassifier | Default):
-            raise ValueError(
-                f"classifier must be a LearnedPoolingClassifier, got {self.classifier!r}. For "
-                "another, use a Pipeline of PatchEncoder, FixedPooling and that classifier."
-            )
-        automatic = isinstance(given, Default)
-        classifiers = default_classifiers(labels, **vars(given)) if automatic else [clone(given)]
-        for classifier in classifiers:
-            classifier.class_weight = classifier.class_weight or self.class_weight
-        return classifiers
-
-    def _configured(self, part: Any, seed: int) -> Any:
-        """Return a clone of a part, with this model's seed and settings where it has none."""
-        part = clone(part)
-        for key, value in part.get_params().items():
-            if key.rpartition("__")[2] == "random_state" and value is None:
-                part.set_params(**{key: seed})
-        if isinstance(part, _OURS):
-            for name, unset in (("device", "auto"), ("n_jobs", None), ("verbose", 0)):
-                # Object Bank is called block by block, and would draw a bar for each.
-                silent = name == "verbose" and isinstance(part, ObjectBank)
-                if getattr(part, name) == unset and not silent:
-                    setattr(part, name, getattr(self, name))
-        return part
-
-    def _setting(self, name: str, unset: Any) -> Any:
-        """Return this model's ``device``, ``n_jobs`` or ``verbose``, or else that of a part."""
-        parts = [p for p in (self.classifier, self.encoder) if isinstance(p, (*_OURS, Default))]
-        values = (getattr(owner, name, unset) for owner in (self, *parts))
-        return next((value for value in values if value != unset), unset)
-
-    @contextmanager
-    def open(self) -> Iterator[tuple[Backend, Monitor]]:
-        """Yield the back end and the progress display for one call."""
-        with open_backend(
-            self._setting("device", "auto"), self._setting("n_jobs", None)
-        ) as backend:
-            yield backend, Monitor(backend, self._setting("verbose", 0))
-
-    @contextmanager
-    def encode(
-        self, X: Any, y: Any, groups: Any = None, also_for: Sequence["ImageClassifier"] = ()
-    ) -> Iterator[Encoded]:
-        """Fit the encoder on the training split alone, and yield all images' codes in a store.
-
-        The store leaves room for this model's classifier, and for those of ``also_for``.
-        """
-        check_choice("round_codes", self.round_codes, (True, False))
-        augmentation, cache = Augmentation.of(self.augment), cache_folder(self.memory)
-        X = X if isinstance(X, Source) or are_paths(X) else check_images(X, as_given=True)
-        classes, labels = encode_labels(y, len(X))
-        classifiers = [c for model in (self, *also_for) for c in model._classifiers(labels)]
-        varies = augmentation != Augmentation()
-        if varies and not all(isinstance(c.solver, SGD) or c.solver == "sgd" for c in classifiers):
-            raise ValueError("augment changes the images in every pass, which needs solver='sgd'.")
-        if varies and isinstance(self.encoder, ObjectBank) and are_paths(X):
-            raise ValueError("With ObjectBank, augment needs the photographs as one array.")
-        # Fits can share a cache only if they draw the same split and dictionary.
-        seed = draw_seed(0 if cache and self.random_state is None else self.random_state)
-        with ExitStack() as stack:
-            backend, monitor = stack.enter_context(self.open())
-            source = Source.learn(backend, monitor, X, self.encoder, self.image_size)
-            # Whoever read a source has spoken of it.
-            if source is not X and (conflicts := source.conflicts(classes[labels])):
-                warnings.warn(conflicts, stacklevel=4)
-            chosen = self._parts["encoder"](self.encoder)
-            if isinstance(chosen, Default):
-                chosen = default_encoder(source.shape, **vars(chosen))
-            yield encode_training_set(
-                stack,
-                Encoded(
-                    backend,
-                    Budget(backend, self.memory_budget),
-                    monitor,
-                    self._configured(chosen, seed),
-                    source,
-                    classes,
-                    seed,
-                ),
-                labels,
-                join_groups(source.copies, groups),
-                classifiers,
-                augmentation,
-                np.uint8 if self.round_codes else np.float32,
-                cache,
-            )
-
-    def fit_encoded(self, encoded: Encoded) -> Self:
-        """Fit the classifier on the result of ``encode``."""
-        data = encoded.data
-        chosen = choose_classifier(encoded, self._classifiers(data.labels))
-        classifier = self._configured(chosen, encoded.seed)
-        seed = draw_seed(classifier.random_state)
-        classifier.fit_codes(
-            encoded.backend, encoded.budget, encoded.monitor, data, encoded.classes, seed
-        )
-        self.encoder_, self.classifier_ = copy.copy(encoded.encoder), classifier
-        self.classes_, self.averages_mirrors_ = encoded.classes, bool(data.variations.mirror)
-        self.image_shape_, self.image_format_ = encoded.source.shape, encoded.source.format
-        self.n_features_in_ = self.image_shape_[0] if self.image_shape_ else None
+        with encoded([self], X, y, groups) as codes:
+            fit_encoded(self, codes)
         return self
 
-    @classmethod
-    def of_object_bank(cls, bank: ObjectBank, classifier: LearnedPoolingClassifier) -> Self:
-        """Join a fitted Object Bank to a classifier that was fitted on its maps."""
-        model = cls(clone(bank), clone(classifier), round_codes=False)
-        model.encoder_, model.classifier_, model.classes_ = bank, classifier, classifier.classes_
-        model.image_shape_, model.image_format_, model.averages_mirrors_ = (), None, False
-        return model
-
-    def class_scores(self, X: Any) -> Array:
+    def _class_scores(self, X: Any) -> Array:
         check_is_fitted(self)
         (scores,), _ = shared_scores([self], X)
         return scores
 
-    def check_state(self) -> None:
+    def _check_state(self) -> None:
         """Refuse fitted parts that do not fit one another."""
         shapes = {self.image_shape_, getattr(self.encoder_, "image_shape_", self.image_shape_)}
         shapes |= {self.image_format_.shape} if self.image_format_ else set()
@@ -254,3 +130,20 @@ class ImageClassifier(ScoringClassifier, HasParts):
         tags.input_tags.two_d_array = False
         tags.input_tags.three_d_array = True
         return tags
+
+
+def fit_encoded(model: ImageClassifier, codes: Encoded) -> None:
+    """Choose and fit the model's classifier, and set its fitted attributes."""
+    job, encoder, source, data, seed = codes
+    chosen = choose_classifier(job, data, candidates(model, data.targets), seed)
+    classifier = configured(model, chosen, seed)
+    fit_store(classifier, job, data, draw_seed(classifier.random_state))
+    model.__dict__.update(
+        encoder_=copy.copy(encoder),
+        classifier_=classifier,
+        classes_=classifier.classes_,
+        averages_mirrors_=bool(data.variations.mirror),
+        image_shape_=source.shape,
+        image_format_=source.format,
+        n_features_in_=source.shape[0] if source.shape else None,
+    )

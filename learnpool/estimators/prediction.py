@@ -15,21 +15,21 @@ class ScoringClassifier(ClassifierMixin, ABC):
     classes_: Array
 
     @abstractmethod
-    def class_scores(self, X: Any) -> Array:
+    def _class_scores(self, X: Any) -> Array:
         """Return (n, classes) logits."""
 
     def decision_function(self, X: Any) -> Array:
         """Return the scores (n, classes) or, for two classes, the second less the first (n,)."""
-        scores = self.class_scores(X)
+        scores = self._class_scores(X)
         return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 
     def predict_proba(self, X: Any) -> Array:
         """Return the probabilities (n, classes), in the order of ``classes_``."""
-        return softmax(self.class_scores(X).astype(float), axis=1)
+        return softmax(self._class_scores(X).astype(float), axis=1)
 
     def predict(self, X: Any) -> Array:
         """Return the likeliest class of each sample."""
-        best = self.class_scores(X).argmax(axis=1)
+        best = self._class_scores(X).argmax(axis=1)
         return self.classes_[best]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

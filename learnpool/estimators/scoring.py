@@ -1,7 +1,7 @@
 """From a user's new images to the scores of fitted ``ImageClassifier`` models."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -9,43 +9,45 @@ from learnpool._utils.progress import Advance, ignore
 from learnpool._utils.validation import check_batch, check_images, check_same_shape
 from learnpool.backends import Array, Backend, Codes, spans, to_numpy
 from learnpool.datasets.image_files import are_paths, image_sizes
-from learnpool.encoding import ObjectBank, PatchEncoder
+from learnpool.encoding.base import as_encoder
 from learnpool.encoding.resizing import ImageFormat
 from learnpool.estimators.augmentation import View
+from learnpool.estimators.inheritance import opened
+from learnpool.estimators.source import Source
 from learnpool.estimators.streaming import MapStream
+from learnpool.layers import Chain, Site
 from learnpool.storage import Budget, CodeStore
 from learnpool.storage.caching import CodeCache, cache_folder, digest
 from learnpool.storage.codes import CodeReader
 from learnpool.training.variations import Variations
-
-if TYPE_CHECKING:
-    from learnpool.estimators.image_classifier import ImageClassifier
 
 _FILE_BLOCK_BYTES = 1 << 27
 # Fewer images are encoded about as fast as they are looked up.
 _FEWEST_CACHED = 16
 
 
-def image_blocks(model: "ImageClassifier", backend: Backend, X: Any) -> Iterator[Array]:
+def image_blocks(model: Any, backend: Backend, X: Any) -> Iterator[Array]:
     """Yield checked images as the encoder takes them: files a block at a time, an array whole."""
-    shape, encoder, known = model.image_shape_, model.encoder_, model.image_format_
-    ours, paths = type(encoder) is PatchEncoder, are_paths(X)
-    if paths:
+    if isinstance(X, Source):
+        yield X.images
+        return
+    shape, known, encoder = model.image_shape_, model.image_format_, as_encoder(model.encoder_)
+    scale = encoder.pixel_scale_
+    if paths := are_paths(X):
         image_sizes(X := np.array(list(X), dtype=object))
-    if isinstance(encoder, ObjectBank):
+    if encoder.reads_files:
         yield X if paths else check_batch(X, shape)
         return
 
     def checked(images: Array, names: Any, in_bytes: bool) -> Array:
         check_same_shape(whole := check_images(images), shape, model, "images")
         # Bytes after files of bytes are on the right scale, however dark or bright.
-        if ours and not (in_bytes and known and known.kind == "8-bit"):
-            encoder.pixel_scale_.check(whole, names)
-        return whole if ours else check_images(images, as_given=True)
+        if scale and not (in_bytes and known and known.kind == "8-bit"):
+            scale.check(whole, names)
+        return whole if scale else check_images(images, as_given=True)
 
     if paths:
-        fitted_on_bytes = ours and encoder.pixel_scale_.dtype == "uint8"
-        reader = known or ImageFormat(shape, "bytes" if fitted_on_bytes else "raw")
+        reader = known or ImageFormat(shape, "bytes" if scale and scale.dtype == "uint8" else "raw")
         for part in spans(len(X), _FILE_BLOCK_BYTES // (4 * int(np.prod(shape)))):
             yield checked(reader.read(backend, X[part], ignore), X[part], in_bytes=True)
     elif known:
@@ -55,15 +57,15 @@ def image_blocks(model: "ImageClassifier", backend: Backend, X: Any) -> Iterator
         yield checked(X, None, in_bytes=False)
 
 
-def mirroring(model: "ImageClassifier") -> tuple[list[View], Variations]:
+def mirroring(model: Any) -> tuple[list[View], Variations]:
     """Return the views to encode for a prediction, and what is done to their codes."""
-    if model.averages_mirrors_ and getattr(model.encoder_, "mirror_closed", False):
-        return [View()], Variations(mirror=True, pairing=model.encoder_.pairing)
+    if model.averages_mirrors_ and (pairing := as_encoder(model.encoder_).pairing):
+        return [View()], Variations(mirror=True, pairing=pairing)
     return [View(), View(mirrored=True)][: 1 + model.averages_mirrors_], Variations()
 
 
 def _map_codes(
-    model: "ImageClassifier",
+    model: Any,
     backend: Backend,
     images: Array,
     view: View,
@@ -73,7 +75,10 @@ def _map_codes(
     scale, order = model.classifier_.code_scale_, np.arange(len(images))
     folder = cache_folder(model.memory) if model.memory and len(images) >= _FEWEST_CACHED else None
     if folder is None:
-        reader, stream = CodeReader(backend, scale), MapStream(backend, model.encoder_, images)
+        reader, stream = (
+            CodeReader(backend, scale),
+            MapStream(backend, as_encoder(model.encoder_), images),
+        )
         return stream.map(
             lambda _, maps: function(reader.codes(reader.compact(maps))), order, 0, view
         )
@@ -82,34 +87,34 @@ def _map_codes(
     budget = Budget(backend, model.memory_budget)
     with budget.table(shape, np.uint8 if scale.rounded else np.float32) as table:
         if not entry.read(lambda _: table):
-            MapStream(backend, model.encoder_, images).write(table, scale, order, [view], ignore)
+            MapStream(backend, as_encoder(model.encoder_), images).write(
+                table, scale, order, [view], ignore
+            )
             entry.write(table, True)
         store = CodeStore(table, scale, compact=True)
         blocks = spans(len(images), store.block_size(backend))
         return list(map(function, store.batches(backend, order, blocks)))
 
 
-def _scores(
-    models: Sequence["ImageClassifier"], backend: Backend, X: Any, advance: Advance
-) -> Iterator[Array]:
+def _scores(models: Sequence[Any], backend: Backend, X: Any, advance: Advance) -> Iterator[Array]:
     first, xp = models[0], backend.xp
-    scorers = [model.classifier_.scorer(backend) for model in models]
-    (views, variations), grid = mirroring(first), first.classifier_.map_shape_[:2]
+    (views, variations), shape = mirroring(first), first.classifier_.map_shape_
+    chains = [Chain(model.classifier_.layers_, Site(backend, shape)) for model in models]
 
     def score(codes: Codes) -> Array:
-        both = variations.with_mirrors(backend, codes, grid)
+        both = variations.with_mirrors(backend, codes, shape[:2])
         advance(len(codes.rows))
-        return xp.stack([sum(map(scorer, both)) / len(both) for scorer in scorers])
+        return xp.concatenate([sum(map(chain, both)) / len(both) for chain in chains])
 
     for images in image_blocks(first, backend, X):
         each = [xp.concatenate(_map_codes(first, backend, images, v, score), axis=1) for v in views]
         yield to_numpy(sum(each) / len(each))
 
 
-def shared_scores(models: Sequence["ImageClassifier"], X: Any) -> tuple[Array, dict[str, float]]:
-    """Return the scores of models that were fitted on one ``encode``, and the seconds it took."""
+def shared_scores(models: Sequence[Any], X: Any) -> tuple[Array, dict[str, float]]:
+    """Return the scores of models that were fitted on one store, and the seconds it took."""
     total = len(X) * len(mirroring(models[0])[0]) if hasattr(X, "__len__") else None
-    with models[0].open() as (backend, monitor), monitor.stage("predicting", total) as advance:
+    with opened(models[0]) as (backend, monitor), monitor.stage("predicting", total) as advance:
         scores = np.concatenate(list(_scores(models, backend, X, advance)), axis=1)
     if not np.isfinite(scores).all():
         raise FloatingPointError("The scores overflow. These images are far from the fitted scale.")

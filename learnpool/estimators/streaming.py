@@ -1,42 +1,30 @@
 """Encoding images block by block into a store, so that their maps are never all in memory."""
 
-import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from learnpool._utils.progress import Advance
-from learnpool._utils.validation import check_maps
 from learnpool.backends import Array, Backend, Pairing, spans
-from learnpool.encoding import PatchEncoder
+from learnpool.encoding.base import Encoder
 from learnpool.estimators.augmentation import View
-from learnpool.storage import CodeScale, CodeStore, Table
+from learnpool.storage import CodeScale, Table
 from learnpool.storage.codes import CodeReader
 
 Result = TypeVar("Result")
 
-_FOREIGN_BLOCK_BYTES = 1 << 25
 _AS_IT_IS = View()
 
 
 class MapStream:
-    """The maps that a fitted encoder, ours or any other transformer, makes of checked images."""
+    """The maps that a fitted encoder makes of checked images."""
 
-    def __init__(self, backend: Backend, encoder: Any, images: Array) -> None:
+    def __init__(self, backend: Backend, encoder: Encoder, images: Array) -> None:
         self._backend, self._images = backend, images
-        self._threaded = type(encoder) is PatchEncoder
-        if self._threaded:
-            self._encode, self._block_size = encoder.block_encoder(backend)
-            self.map_shape = encoder.map_shape_
-        else:
-            self._encode = lambda block: backend.asarray(
-                check_maps(encoder.transform(block)), np.float32
-            )
-            self.map_shape = self._encode(images[:1]).shape[1:]
-            self._block_size = int(
-                np.clip(_FOREIGN_BLOCK_BYTES // (4 * math.prod(self.map_shape)), 1, 256)
-            )
+        self._encode, self._block_size, self.map_shape, self._threaded = encoder.block_encoder(
+            backend, images
+        )
 
     def map(
         self,
@@ -67,7 +55,7 @@ class MapStream:
         views: Sequence[View],
         advance: Advance,
         sample: Array = None,
-    ) -> CodeStore:
+    ) -> None:
         """Store each view of the images ``order`` in turn. The first maps may be a ``sample``."""
         reader = CodeReader(self._backend, scale)
         for index, view in enumerate(views):
@@ -80,7 +68,6 @@ class MapStream:
             if n_done:
                 write(slice(0, n_done), sample)
             self.map(write, order, n_done, view)
-        return CodeStore(table, scale, compact=True)
 
     def fill(
         self,
@@ -90,10 +77,11 @@ class MapStream:
         views: Sequence[View],
         pairing: Pairing | None,
         advance: Advance,
-    ) -> CodeStore:
+    ) -> CodeScale:
         """``write``, on a scale from the first ``n_train`` that paired channels share."""
         n_sample = min(n_train, CodeScale.sample_size(self.map_shape))
         sample = self._backend.xp.concatenate(self.map(lambda _, maps: maps, order[:n_sample]))
         partners = pairing.partners(self.map_shape[2]) if pairing else None
         scale = CodeScale.learn(sample, table.dtype == np.uint8, partners)
-        return self.write(table, scale, order, views, advance, sample)
+        self.write(table, scale, order, views, advance, sample)
+        return scale

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from sklearn.base import clone
@@ -13,10 +13,11 @@ from learnpool._utils.progress import Monitor
 from learnpool._utils.validation import check_images, check_same_shape, draw_seed
 from learnpool.backends import Array, to_numpy
 from learnpool.datasets.image_files import are_paths
-from learnpool.estimators.filling import Source
-from learnpool.estimators.image_classifier import ImageClassifier
+from learnpool.estimators.filling import encoded
+from learnpool.estimators.image_classifier import ImageClassifier, fit_encoded
 from learnpool.estimators.pooling_classifier import LearnedPoolingClassifier
 from learnpool.estimators.scoring import shared_scores
+from learnpool.estimators.source import Source
 
 
 @dataclass(frozen=True)
@@ -64,18 +65,19 @@ def compare_classifiers(
         name: clone(model).set_params(random_state=seed, **_settings(leader, classifier))
         for name, classifier in classifiers.items()
     }
-    first, *others = models.values()
+    first = next(iter(models.values()))
     seconds = {}
-    with first.encode(*train, also_for=others) as encoded:
-        shared, quiet = encoded.monitor.seconds, Monitor(encoded.backend, verbose=0)
+    with encoded(list(models.values()), *train) as codes:
+        job = codes.job
+        shared, quiet = job.monitor.seconds, Monitor(job.backend, verbose=0)
         for name, candidate in models.items():
             if isinstance(changes := classifiers[name], dict) and candidate is not first:
                 candidate.set_params(**_settings(first.classifier_, changes))
             # The first classifier shows each of its stages, and the others one bar each.
-            monitor = encoded.monitor if candidate is first else quiet
+            monitor = job.monitor if candidate is first else quiet
             seconds[name] = monitor.seconds = dict(shared)
-            with nullcontext() if candidate is first else encoded.monitor.bar(name):
-                candidate.fit_encoded(replace(encoded, monitor=monitor))
+            with nullcontext() if candidate is first else job.monitor.bar(name):
+                fit_encoded(candidate, codes._replace(job=job._replace(monitor=monitor)))
     scores, predicting = shared_scores(list(models.values()), test[0])
     return {
         name: Result(

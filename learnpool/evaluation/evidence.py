@@ -5,15 +5,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from learnpool._utils.validation import check_images, check_maps
+from learnpool._utils.validation import check_images
 from learnpool.backends import Array, Backend, Codes, open_backend, to_numpy
 from learnpool.datasets.image_files import image_sizes, is_path
-from learnpool.encoding import PatchEncoder
+from learnpool.encoding.base import as_encoder
 from learnpool.encoding.geometry import area_shares
 from learnpool.estimators.augmentation import View
 from learnpool.estimators.image_classifier import ImageClassifier
+from learnpool.estimators.inheritance import opened
 from learnpool.estimators.pooling_classifier import LearnedPoolingClassifier
 from learnpool.estimators.scoring import image_blocks
+from learnpool.layers import Chain, Site, front, shapes
 from learnpool.storage.codes import CodeReader
 
 _N_NODES = 32
@@ -35,27 +37,20 @@ def _of_map(
 ) -> tuple[Array, float]:
     """Integrate the gradient for the regions' input, from the mean map to this one."""
     xp, reader = backend.xp, CodeReader(backend, classifier.code_scale_)
-    pooler, head = classifier.chains(backend)
-    pooler.regions.passes_gradient = True
-    inputs, _ = pooler.front.forward(reader.codes(reader.compact(maps)))
+    ahead = front(classifier.layers_)
+    inner = shapes(ahead, classifier.map_shape_)
+    inputs = Chain(ahead, Site(backend, inner[0]))(reader.codes(reader.compact(maps)))
+    head = Chain(classifier.layers_[len(ahead) :], Site(backend, inner[-1], passes_gradient=True))
     mean = backend.asarray(classifier.mean_map_, np.float32).reshape(1, -1, inputs.data.shape[2])
     change = inputs.values() - mean
     nodes, weights = np.polynomial.legendre.leggauss(_N_NODES)
     nodes, weights = np.append(0, (nodes + 1) / 2), np.append(0, weights / 2)
     line = mean + backend.asarray(nodes[:, None, None], np.float32) * change
-    pooled, through_regions = pooler.regions.forward(Codes.plain(xp, line))
-    scores, through_head = head.forward(pooled)
-    slopes = through_regions(
-        through_head(backend.asarray([np.outer(weights, direction)], np.float32))
-    )
+    scores, backward = head.forward(Codes.plain(xp, line))
+    slopes = backward(backend.asarray([np.outer(weights, direction)], np.float32))
     cells = to_numpy((slopes.sum(axis=0) * change[0]).sum(axis=1)).astype(float)
-    grid, stages = classifier.map_shape_[:2], []
-    front: tuple[Any, ...] = (classifier.window_pooling_, classifier.mixing_)
-    for stage in filter(None, front):
-        members, after, _ = stage.windows(grid)
-        stages.append((members, grid[0] * grid[1]))
-        grid = after
-    for members, n_cells in reversed(stages):
+    for layer, shape in reversed(list(zip(ahead, inner, strict=False))):
+        members, n_cells = layer.members(shape), shape[0] * shape[1]
         shares = np.repeat(cells / members.shape[1], members.shape[1])
         cells = np.bincount(members.reshape(-1), shares, n_cells)
     return cells.reshape(classifier.map_shape_[:2]), float(to_numpy(scores[0, 0]) @ direction)
@@ -71,7 +66,7 @@ def _direction(classes: Array, label: Any) -> Array:
 
 def _to_pixels(encoder: Any, cells: Array, size: tuple[int, ...]) -> Array:
     """Spread each cell over the pixels that it stands for, at the image's own size."""
-    lines = encoder.footprints() if isinstance(encoder, PatchEncoder) else map(np.eye, cells.shape)
+    lines = encoder.footprints() or map(np.eye, cells.shape)
     down, across = (
         line @ area_shares(side, line.shape[1]).T for line, side in zip(lines, size, strict=True)
     )
@@ -93,17 +88,16 @@ def evidence_map(model: Any, image: Any, label: Any = None) -> Evidence:
     direction = _direction(model.classes_, label)
     if not isinstance(model, ImageClassifier):
         with open_backend(model.device, model.n_jobs) as backend:
-            return Evidence(*_of_map(backend, model, model.check_input(X), direction), label)
+            return Evidence(*_of_map(backend, model, model._checked(X), direction), label)
     size = tuple(image_sizes(X)[0]) if is_path(image) else check_images(X).shape[1:3]
     views = [View(), View(mirrored=True)][: 1 + model.averages_mirrors_]
     values, bias = np.zeros(size), 0.0
-    with model.open() as (backend, _):
+    with opened(model) as (backend, _):
         (images,) = image_blocks(model, backend, X)
+        encoder = as_encoder(model.encoder_)
+        encode = encoder.block_encoder(backend, images).encode
         for view in views:
-            if isinstance(model.encoder_, PatchEncoder):
-                maps = model.encoder_.block_encoder(backend)[0](view(images))
-            else:
-                maps = check_maps(model.encoder_.transform(view(images)))
+            maps = encode(view(images))
             cells, bias = _of_map(backend, model.classifier_, maps, direction)
-            values += view(_to_pixels(model.encoder_, cells, size)[None])[0] / len(views)
+            values += view(_to_pixels(encoder, cells, size)[None])[0] / len(views)
     return Evidence(values, bias, label)

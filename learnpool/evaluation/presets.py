@@ -56,7 +56,7 @@ def _sports(name: str, detectors: str | os.PathLike[str]) -> ImageClassifier:
             alpha=0.3,
             calibrate=True,
         )
-        return ImageClassifier(ObjectBank(detectors), classifier)
+        return ImageClassifier(ObjectBank(detectors), classifier, round_codes=False)
     n_views, n_mixed = (2, 256) if name == "fast" else (8, 512)
     return ImageClassifier(
         default_encoder((*_SPORTS_SIZE, 3)),

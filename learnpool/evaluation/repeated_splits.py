@@ -1,20 +1,22 @@
 """The published protocol of UIUC Sports: repeated random splits with a fixed number a class."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 
-from learnpool._utils.validation import check_count
-from learnpool.backends import Array, to_numpy
-from learnpool.encoding import ObjectBank
-from learnpool.estimators.filling import Source
+from learnpool._utils.validation import check_count, draw_seed
+from learnpool.backends import Array, Backend, to_numpy
+from learnpool.encoding.base import BlockEncoder, Encoder, as_encoder
+from learnpool.estimators.defaults import encoder_for
 from learnpool.estimators.image_classifier import ImageClassifier
+from learnpool.estimators.inheritance import configured, opened
 from learnpool.estimators.pooling_classifier import LearnedPoolingClassifier
+from learnpool.estimators.source import Source
 from learnpool.evaluation.comparison import Result, compare_classifiers
 
-RELEASED_PYRAMID = "Released pyramid"
+_BLOCK_SIZE = 64
 
 
 def random_splits(
@@ -37,30 +39,25 @@ def random_splits(
     return splits
 
 
-def _with_object_bank(
-    model: ImageClassifier,
-    classifiers: Mapping[str, Any],
-    paths: Array,
-    y: Array,
-    splits: Sequence[tuple[Array, Array]],
-) -> Iterator[dict[str, Result]]:
-    settings = {name: getattr(model, name) for name in ("device", "n_jobs")}
-    bank = clone(model.encoder).set_params(verbose=model.verbose, **settings).fit()
-    maps, pyramids = bank.maps_and_pyramid(paths)
-    bank.verbose = 0
-    flat = LearnedPoolingClassifier(1, init_regions="whole", freeze_regions=True, root=1)
-    for train, test in splits:
-        results = {}
-        for name, classifier in {**classifiers, RELEASED_PYRAMID: flat}.items():
-            X = pyramids if classifier is flat else maps
-            changes = classifier if isinstance(classifier, dict) else {}
-            fitted = clone(next(iter(classifiers.values())) if changes else classifier)
-            fitted.set_params(random_state=model.random_state, **settings | changes)
-            scores = fitted.fit(X[train], y[train]).class_scores(X[test])
-            accuracy = float(np.mean(fitted.classes_[scores.argmax(axis=1)] == y[test]))
-            whole = fitted if classifier is flat else ImageClassifier.of_object_bank(bank, fitted)
-            results[name] = Result(whole, accuracy, scores, {})
-        yield results
+class _Lookup(Encoder, BaseEstimator):
+    """Serves the maps of some files, which every split shares."""
+
+    reads_files = True
+
+    def __init__(self, maps: dict[Any, Array]) -> None:
+        self.maps = maps
+
+    def __sklearn_clone__(self) -> Self:
+        return self
+
+    def fit_images(self, backend: Backend, images: Array, chosen: Array, y: Array = None) -> None:
+        """The maps are there."""
+
+    def block_encoder(self, backend: Backend, images: Array) -> BlockEncoder:
+        def encode(paths: Array) -> Array:
+            return backend.asarray(np.stack([self.maps[path] for path in paths]))
+
+        return BlockEncoder(encode, _BLOCK_SIZE, self.maps[images[0]].shape)
 
 
 def compare_on_splits(
@@ -76,11 +73,26 @@ def compare_on_splits(
     responses are also computed once, and its "Released pyramid" is added to the results.
     """
     paths, y = np.array(list(paths), dtype=object), to_numpy(y)
-    if isinstance(model.encoder, ObjectBank):
-        yield from _with_object_bank(model, classifiers, paths, y, splits)
-        return
-    with model.open() as (backend, monitor):
-        source = Source.learn(backend, monitor, paths, model.encoder, model.image_size)
+    with opened(model) as (backend, monitor):
+        source = Source.learn(backend, monitor, paths, model)
+    encoder = configured(model, encoder_for(model, source.shape), 0)
+    maps, features = as_encoder(encoder).fixed_maps(paths) or (None, {})
+    if maps is not None:
+        model = clone(model).set_params(
+            encoder=_Lookup(dict(zip(paths, maps, strict=True))), memory=None
+        )
+    flat = LearnedPoolingClassifier(
+        1, init_regions="whole", freeze_regions=True, root=1, calibrate=False
+    )
     for train, test in splits:
-        parts = (source.take(train), y[train]), (source.images[test], y[test])
-        yield compare_classifiers(model, classifiers, *parts)
+        results = compare_classifiers(
+            model, classifiers, *((source.take(i), y[i]) for i in (train, test))
+        )
+        for result in results.values() if maps is not None else ():
+            result.model.encoder, result.model.encoder_ = clone(encoder), encoder
+        for name, X in features.items():
+            fitted = configured(model, flat, draw_seed(model.random_state)).fit(X[train], y[train])
+            scores = fitted._class_scores(X[test])
+            accuracy = float(np.mean(fitted.classes_[scores.argmax(axis=1)] == y[test]))
+            results[name] = Result(fitted, accuracy, scores, {})
+        yield results

@@ -25,9 +25,10 @@ from learnpool.errors import ModelFileError
 from learnpool.estimators.augmentation import Augmentation
 from learnpool.estimators.defaults import DefaultClassifier, DefaultEncoder
 from learnpool.estimators.image_classifier import ImageClassifier
-from learnpool.estimators.pooling_classifier import SOLVERS, LearnedPoolingClassifier
+from learnpool.estimators.pooling_classifier import LearnedPoolingClassifier
+from learnpool.estimators.recipes import SOLVERS
 from learnpool.io.migrations import FORMAT_VERSION, migrate
-from learnpool.layers.mixing import Mixer
+from learnpool.layers import Linear, Mixing, Regions, Scaling, Window
 from learnpool.pooling import FixedPooling, WindowPooling
 from learnpool.pooling.trainable import POOLING_FUNCTIONS
 from learnpool.storage import CodeScale
@@ -39,7 +40,8 @@ _CLASSES: tuple[type, ...] = (
     *_ESTIMATORS,
     *(part for table in _NAMED_PARTS for part in table.values()),
     *(Augmentation, DefaultClassifier, DefaultEncoder, Detectors, ImageFormat),
-    *(CodeScale, Mixer, PixelScale, RegionL2, Smoothness, WindowPooling),
+    *(Window, Mixing, Regions, Scaling, Linear),
+    *(CodeScale, PixelScale, RegionL2, Smoothness, WindowPooling),
 )
 
 
@@ -145,7 +147,7 @@ def _rebuild(node: Any, arrays: Mapping[str, Any], classes: Mapping[str, type]) 
                     raise ValueError(f"{key!r} is not a fitted attribute")
                 setattr(instance, key, rebuild(item))
             if fitted:
-                instance.check_state()
+                instance._check_state()
             return instance
         case dict():
             raise ValueError(f"unknown entry {sorted(node)}")
@@ -187,7 +189,7 @@ def load(path: str | os.PathLike[str], *, classes: Iterable[type] = ()) -> Any:
                         f"{manifest['learnpool']}. To read it, upgrade learnpool."
                     )
                 _check_finite(manifest["model"], arrays, "model")
-                migrate(manifest)
+                migrate(manifest, arrays)
                 model = _rebuild(manifest["model"], arrays, known)
                 check_is_fitted(model)
         except ModelFileError:

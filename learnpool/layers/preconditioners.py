@@ -1,17 +1,52 @@
-"""Linear maps that turn a gradient into a better direction of descent."""
+"""Rules that turn a gradient into a better direction of descent."""
+
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import expm
 
+from learnpool import tuning
 from learnpool.backends import Array, Backend
 
-# Stands in for the penalty's curvature when alpha is 0.
-_LEAST_DAMPING = 1e-4
-# The share of a gradient's finest detail that survives a blur along one axis.
-_UNBLURRED = 0.02
-# Shares of the mean eigenvalue.
-_INPUT_DAMPING, _GRADIENT_DAMPING = 0.05, 0.01
-_SCATTER_INTERVAL, _SCATTER_MEMORY = 8, 0.9
+Step = Callable[[Array], tuple[Array, Array]]
+"""From a parameter's gradient to the direction of its step, and the rate for each group."""
+
+
+class Pace(NamedTuple):
+    """What a run of descent tells the stages."""
+
+    backend: Backend
+    rate: float
+    """A step's length, over that of the whole way."""
+    reach: float
+    blur: float
+    batch_size: int
+    curvature: float
+    seed: int
+
+
+class Normalised:
+    """A ``Step`` whose size follows from how far it may go, and not from the gradient's size."""
+
+    def __init__(
+        self, pace: Pace, reach: float, precondition: Callable[[Array], Array] | None = None
+    ) -> None:
+        self._xp, self._length, self._precondition = (
+            pace.backend.xp,
+            pace.rate * reach,
+            precondition,
+        )
+        self._mean_square, self._n_calls = 0.0, 0
+
+    def __call__(self, gradient: Array) -> tuple[Array, Array]:
+        xp, memory = self._xp, tuning.GRADIENT_MEMORY
+        gradient = self._precondition(gradient) if self._precondition else gradient
+        square = xp.einsum("ogi,ogi->g", gradient, gradient) / gradient[:, 0].size
+        self._mean_square += (1 - memory) * (square - self._mean_square)
+        self._n_calls += 1
+        size = xp.sqrt(self._mean_square / (1 - memory**self._n_calls)) + 1e-12
+        return gradient, self._length / size
 
 
 class Covariance:
@@ -55,7 +90,7 @@ class Covariance:
         return (self._values * inverse).sum(axis=(1, 2)) + self._remainder * inverse[:, 0, 0]
 
     def _inverse(self, damping: float) -> Array:
-        return 1 / (self._values + (float(damping) + _LEAST_DAMPING))
+        return 1 / (self._values + (float(damping) + tuning.LEAST_DAMPING))
 
 
 class Blur:
@@ -68,7 +103,7 @@ class Blur:
     def _heat_kernel(self, side: int, sigma: float) -> Array:
         differences = np.diff(np.eye(side), axis=0)
         blur = expm(-(sigma**2) / 2 * differences.T @ differences)
-        return self._backend.asarray(blur + _UNBLURRED * np.eye(side), np.float32)
+        return self._backend.asarray(blur + tuning.UNBLURRED * np.eye(side), np.float32)
 
     def __call__(self, weights: Array) -> Array:
         blurred = self._backend.matmul(self._down, weights.reshape(self._grid[0], -1))
@@ -77,7 +112,7 @@ class Blur:
 
 
 class Mixed:
-    """Whitens the gradient (channels, mixed) of a mixing layer on both sides.
+    """Whitens the gradient (channels, 1, mixed) of a mixing layer on both sides.
 
     One side is the inverse covariance of the layer's ``inputs``. The other is the inverse root of
     the recent gradients' own scatter, as in Shampoo, so that the mixed channels move apart.
@@ -86,7 +121,7 @@ class Mixed:
     def __init__(self, backend: Backend, inputs: Array, n_mixed: int) -> None:
         self._backend, self._n_calls = backend, 0
         scatter = backend.matmul(inputs.T, inputs)
-        self._before = self._inverse_power(scatter, _INPUT_DAMPING, 1.0)
+        self._before = self._inverse_power(scatter, tuning.INPUT_DAMPING, 1.0)
         self._scatter = backend.xp.zeros((n_mixed, n_mixed), np.float32)
         self._after: Array = None
 
@@ -101,12 +136,12 @@ class Mixed:
     def renew(self) -> None:
         """Take in the gradients so far. This waits for a GPU."""
         if self._n_calls:
-            self._after = self._inverse_power(self._scatter, _GRADIENT_DAMPING, 0.5)
+            self._after = self._inverse_power(self._scatter, tuning.GRADIENT_DAMPING, 0.5)
 
     def __call__(self, gradient: Array) -> Array:
         matmul = self._backend.matmul
-        whitened = matmul(self._before, gradient)
-        if self._n_calls % _SCATTER_INTERVAL == 0:
-            self._scatter = _SCATTER_MEMORY * self._scatter + matmul(whitened.T, whitened)
+        whitened = matmul(self._before, gradient[:, 0])
+        if self._n_calls % tuning.SCATTER_INTERVAL == 0:
+            self._scatter = tuning.SCATTER_MEMORY * self._scatter + matmul(whitened.T, whitened)
         self._n_calls += 1
-        return whitened if self._after is None else matmul(whitened, self._after)
+        return (whitened if self._after is None else matmul(whitened, self._after))[:, None]

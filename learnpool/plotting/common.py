@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from learnpool.backends import Array, to_numpy
 from learnpool.datasets.image_files import is_path, read_image
-from learnpool.encoding import PatchEncoder
+from learnpool.encoding.base import Encoder
 from learnpool.estimators.image_classifier import ImageClassifier
 
 PLAIN: dict[str, Any] = {"parse_math": False}
@@ -54,6 +54,11 @@ def regions_and_encoder(estimator: Any) -> tuple[Any, Any]:
     )
 
 
+def drawable(step: Any) -> Encoder:
+    """Return what a step can tell of its channels: nothing, unless it is one of our encoders."""
+    return step if isinstance(step, Encoder) else Encoder()
+
+
 def picture(image: Any) -> Array:
     """Return an array or a file as RGB in [0, 1]. All but bytes are stretched to that range."""
     pixels = np.atleast_3d(
@@ -63,27 +68,6 @@ def picture(image: Any) -> Array:
     low, high = (0, 255) if pixels.dtype == np.uint8 else (float(pixels.min()), float(pixels.max()))
     rgb = (pixels[::step, ::step].astype(float) - low) / (high - low or 1)
     return rgb if rgb.shape[2] == 3 else rgb.mean(axis=2, keepdims=True).repeat(3, axis=2)
-
-
-def channel_pictures(encoder: PatchEncoder, channels: Array) -> Array:
-    """Return what each channel detects, as RGB in [0, 1]: its atom with the whitening undone.
-
-    A channel of brightness is a flat tile at its level.
-    """
-    n_levels, size = encoder.brightness_levels, encoder.patch_size
-    n_codes = encoder.map_shape_[2] - n_levels * encoder.image_shape_[2]
-    polarity, atom = np.divmod(channels, len(encoder.components_))
-    atoms = np.linalg.solve(encoder.whitening_, encoder.components_[atom].T) * (-1) ** polarity
-    atoms = encoder.descriptor_.draw(atoms.T.reshape(len(channels), size, size, -1))
-    if atoms.shape[3] != 3:
-        atoms = atoms.mean(axis=3, keepdims=True).repeat(3, axis=3)
-    reach = np.abs(atoms).max(axis=(1, 2, 3), keepdims=True)
-    pictures = np.clip(0.5 + 0.5 * atoms / np.maximum(reach, 1e-12), 0, 1)
-    for index in np.flatnonzero(channels >= n_codes):
-        band, level = divmod(channels[index] - n_codes, n_levels)
-        colour = np.arange(3) == band if encoder.image_shape_[2] == 3 else 1
-        pictures[index] = colour * (level + 1) / n_levels
-    return pictures
 
 
 def mosaic(tiles: Array, n_columns: int, gap: int = 1) -> Array:

@@ -5,8 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from learnpool.backends import Array
-from learnpool.encoding import PatchEncoder
-from learnpool.plotting.common import channel_pictures, mosaic, new_axes, steps_of
+from learnpool.plotting.common import drawable, mosaic, new_axes, steps_of
 
 
 class DictionaryDisplay:
@@ -19,8 +18,8 @@ class DictionaryDisplay:
     def from_estimator(cls, estimator: Any, *, ax: Any = None) -> Self:
         """Plot the atoms of a ``PatchEncoder``, or of a model that has one."""
         for step in steps_of(estimator):
-            if isinstance(step, PatchEncoder):
-                return cls(channel_pictures(step, np.arange(len(step.components_)))).plot(ax)
+            if (atoms := drawable(step).channel_pictures()) is not None:
+                return cls(atoms).plot(ax)
         raise ValueError(f"{type(estimator).__name__} has no PatchEncoder, and so no dictionary.")
 
     def plot(self, ax: Any = None) -> Self:

@@ -7,10 +7,9 @@ import numpy as np
 
 from learnpool._utils.validation import check_count
 from learnpool.backends import Array
-from learnpool.encoding import ObjectBank, PatchEncoder
 from learnpool.plotting.common import (
     PLAIN,
-    channel_pictures,
+    drawable,
     mosaic,
     new_axes,
     regions_and_encoder,
@@ -26,13 +25,12 @@ _STRONGEST = 3
 
 def _atoms(encoder: Any, owner: Any, channels: Array) -> Array:
     """Return each channel's atom or, for a mixed one, the atoms of its largest weights in a row."""
-    if not isinstance(encoder, PatchEncoder):
-        return None
     if getattr(owner, "mixing_", None) is None:
-        return channel_pictures(encoder, channels)
+        return encoder.channel_pictures(channels)
     strongest = np.argsort(-owner.mixing_.weights[:, channels], axis=0)[:_STRONGEST].T
-    pictures = channel_pictures(encoder, strongest.reshape(-1) % encoder.map_shape_[2])
-    return np.array([mosaic(row, len(row)) for row in np.split(pictures, len(channels))])
+    pictures = encoder.channel_pictures(strongest.reshape(-1) % owner.map_shape_[2])
+    rows = () if pictures is None else np.split(pictures, len(channels))
+    return np.array([mosaic(row, len(row)) for row in rows]) if rows else None
 
 
 class PoolingMapDisplay:
@@ -86,10 +84,9 @@ class PoolingMapDisplay:
             raise ValueError(
                 f"channels must be 1 to {_MOST_CHANNELS} integers from 0 to {total - 1}: {shown}."
             )
-        names = None
-        if isinstance(encoder, ObjectBank) and getattr(owner, "mixing_", None) is None:
-            names = np.array(encoder.channel_names())[shown]
-        display = cls(weights[..., shown], shown, _atoms(encoder, owner, shown), names)
+        named = getattr(owner, "mixing_", None) is None and drawable(encoder).channel_names()
+        names = np.array(named)[shown] if named else None
+        display = cls(weights[..., shown], shown, _atoms(drawable(encoder), owner, shown), names)
         return display.plot(ax=ax, cmap=cmap)
 
     def plot(self, ax: Any = None, *, cmap: str = "viridis") -> Self:

@@ -93,7 +93,7 @@ class FixedPooling(ClassNamePrefixFeaturesOutMixin, TransformerMixin, HasParts):
             units = units_of(scale, weights, self.pooling_)
             return pooled_features(backend, maps, scale, lambda codes: pool(codes)[0], units)
 
-    def check_state(self) -> None:
+    def _check_state(self) -> None:
         """Refuse fitted arrays that do not fit one another."""
         _, rows, cols, n_channels = self.pooling_weights_.shape
         self.pooling_.check(rows * cols, n_channels)

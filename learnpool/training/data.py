@@ -1,61 +1,53 @@
-"""Labels, the validation split, and the bundle of them with the codes."""
+"""What a fit works with: its job, the validation split, and the codes with their targets."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from sklearn.utils import assert_all_finite, column_or_1d
-from sklearn.utils.multiclass import check_classification_targets
 
-from learnpool.backends import Array, on_gpu, to_numpy
-from learnpool.storage import CodeStore
+from learnpool import tuning
+from learnpool._utils.progress import Monitor
+from learnpool.backends import Array, Backend
+from learnpool.storage import Budget, CodeStore
 from learnpool.training.splitting import Splitter
+from learnpool.training.targets import Classes
 from learnpool.training.variations import Variations
 
-_VALIDATION_SHARE = 0.1
-# Large groups or tiny classes can take more than training can spare.
-_LARGEST_VALIDATION_SHARE = 0.21
-# A choice made on fewer images than this is worse than the default.
-_FEWEST_VALIDATION_IMAGES = 30
+
+class Job(NamedTuple):
+    """Where a fit runs, the memory that it may take, and who watches it."""
+
+    backend: Backend
+    budget: Budget
+    monitor: Monitor
 
 
-def encode_labels(y: Any, n_images: int) -> tuple[Array, Array]:
-    """Return the sorted classes, and each image's index among them."""
-    if y is None:
-        raise ValueError("A classifier requires y to be passed, but the target y is None.")
-    y = column_or_1d(to_numpy(y) if on_gpu(y) else y, warn=True)
-    if len(y) != n_images:
-        raise ValueError(f"X has {n_images} samples, but y has {len(y)} labels.")
-    assert_all_finite(y, input_name="y")
-    check_classification_targets(y)
-    classes, labels = np.unique(y, return_inverse=True)
-    if len(classes) < 2:
-        raise ValueError(f"y must hold at least two classes, but has one class: {classes[0]}.")
-    return classes, labels
-
-
-def split(labels: Array, groups: Array, seed: int) -> tuple[Array, int]:
+def split(strata: Array, groups: Array, seed: int) -> tuple[Array, int]:
     """Return a random order of the images, and how many at its start are for training.
 
     The rest, about a tenth of each class, are for validation, unless they are too few or too many.
     """
-    splitter = Splitter(labels, groups, seed)
-    order, held = splitter.order, splitter.hold_out(_VALIDATION_SHARE)[splitter.order]
-    if not _FEWEST_VALIDATION_IMAGES <= held.sum() <= _LARGEST_VALIDATION_SHARE * len(order):
+    splitter = Splitter(strata, groups, seed)
+    order, held = splitter.order, splitter.hold_out(tuning.VALIDATION_SHARE)[splitter.order]
+    if (
+        not tuning.FEWEST_VALIDATION_IMAGES
+        <= held.sum()
+        <= tuning.LARGEST_VALIDATION_SHARE * len(order)
+    ):
         return order, len(order)
     return np.concatenate([order[~held], order[held]]), int((~held).sum())
 
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """Image ``i`` has class ``labels[i]``, is in ``groups[i]`` and is row ``rows[i]`` of the store.
+    """Image ``i`` has ``targets[i]``, is in ``groups[i]`` and is row ``rows[i]`` of the store.
 
     The first ``n_train`` images are for training, in random order, and the rest for validation.
     """
 
     store: CodeStore
     rows: Array
-    labels: Array
+    targets: Classes
     groups: Array
     n_train: int
     variations: Variations = field(default_factory=Variations)
@@ -68,16 +60,21 @@ class TrainingSet:
     @property
     def can_choose(self) -> bool:
         """Whether every class is among the validation images, so that no choice overlooks one."""
-        return bool(np.isin(self.labels, self.labels[self.n_train :]).all())
+        return bool(np.isin(self.targets.strata, self.targets.strata[self.n_train :]).all())
+
+    @property
+    def n_outputs(self) -> int:
+        """The number of scores of an image."""
+        return len(self.targets.prior())
 
     def splitter(self, seed: int) -> Splitter:
         """Return the splitter of these images."""
-        return Splitter(self.labels, self.groups, seed)
+        return Splitter(self.targets.strata, self.groups, seed)
 
     def take(self, train: Array, validation: Array = ()) -> "TrainingSet":
         """Return the images of a mask for training, and those of another for validation."""
         chosen = np.concatenate([np.flatnonzero(train), np.flatnonzero(validation)])
-        arrays = {name: getattr(self, name)[chosen] for name in ("rows", "labels", "groups")}
+        arrays = {name: getattr(self, name)[chosen] for name in ("rows", "targets", "groups")}
         return replace(self, **arrays, n_train=int(train.sum()))
 
     def with_validation(self, n_images: int, seed: int) -> "TrainingSet":

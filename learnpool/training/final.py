@@ -9,42 +9,27 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from learnpool import tuning
 from learnpool._utils.progress import Advance
 from learnpool.backends import Array, Backend, Codes, spans, to_numpy
 from learnpool.backends.base import VARIANCE_OFFSET
-from learnpool.layers.pooler import PoolerChain
+from learnpool.layers import Chain, Linear, Scaling
 from learnpool.layers.preconditioners import Covariance
-from learnpool.layers.stages import Stage
 from learnpool.storage import Table
-from learnpool.training.calibration import calibrate
 from learnpool.training.data import TrainingSet
 from learnpool.training.losses import Loss
 from learnpool.training.solvers import lbfgs
 
-RANK = 512
-SAMPLE_SIZE = 4096
 N_TASKS = 16
 
-_MEAN_MAP_IMAGES = 512
-_ALPHA_STEP = 2.5
-_MOST_ALPHA_STEPS = 8
 _SEARCH_TOLERANCE, _FINAL_TOLERANCE = 1e-4, 2e-6
 _MOST_ITERATIONS = 1000
 
 
-class FinalFit(NamedTuple):
-    """``coef`` is (classes, features). ``scores`` are of the validation images, while held out."""
-
-    coef: Array
-    intercept: Array
-    alpha: float
-    scores: Array
-
-
 def fill_features(
-    backend: Backend, data: TrainingSet, pooler: Stage, root: int, table: Table, advance: Advance
-) -> tuple[Array, Array]:
-    """Write every image's standardised features to ``table``. Return their mean and scale.
+    backend: Backend, data: TrainingSet, pooler: Chain, root: int, table: Table, advance: Advance
+) -> Scaling:
+    """Write every image's standardised features to ``table``. Return the layer that scales them.
 
     Averaging the features of an image and its mirror image is averaging their scores.
     """
@@ -55,7 +40,7 @@ def fill_features(
     sums, squares = xp.zeros((2, width))
 
     def roots_of(codes: Codes) -> Array:
-        roots, _ = pooler.forward(codes)
+        roots = pooler(codes)
         backend.standardise(roots, root, zero, one, False)
         return roots
 
@@ -78,16 +63,7 @@ def fill_features(
         table.write(block.start, roots)
 
     backend.map(standardise, blocks)
-    return to_numpy(mean), to_numpy(scale)
-
-
-def mean_map(backend: Backend, data: TrainingSet, pooler: PoolerChain) -> Array:
-    """Return the mean (rows, cols, channels) of what the regions read, over a sample."""
-    n = min(data.n_train, _MEAN_MAP_IMAGES)
-    size = max(1, data.store.block_size(backend) // 4)
-    batches = data.store.batches(backend, data.rows[:n], spans(n, size))
-    total = sum(pooler.front.forward(codes)[0].values().sum(axis=0) for codes in batches)
-    return to_numpy(total / n).reshape(*pooler.regions.grid, -1)
+    return Scaling(root, to_numpy(mean), to_numpy(scale))
 
 
 class LinearProblem:
@@ -100,10 +76,10 @@ class LinearProblem:
         self, backend: Backend, table: Table, data: TrainingSet, loss: Loss, seed: int
     ) -> None:
         self._backend, self._table, self._loss = backend, table, loss
-        self._labels = backend.asarray(data.labels)
+        self._labels = backend.asarray(data.targets.values)
         self._block_size = max(256, backend.block_bytes // (4 * table.shape[1]))
-        sample = backend.asarray(table.read(slice(0, min(SAMPLE_SIZE, data.n_train))))
-        self._covariance = Covariance(backend, sample[None], RANK, seed)
+        sample = backend.asarray(table.read(slice(0, min(tuning.FINAL_SAMPLE_SIZE, data.n_train))))
+        self._covariance = Covariance(backend, sample[None], tuning.FINAL_RANK, seed)
 
     def _scores(self, coef: Array, solution: Array, block: slice) -> tuple[Array, Array]:
         features = self._backend.asarray(self._table.read(block))
@@ -158,12 +134,12 @@ class _Trial(NamedTuple):
 
 def _search_alpha(attempt: Callable[[float, Array], _Trial], best: _Trial) -> _Trial:
     """Walk downhill in ``log(alpha)``, to the vertex of a parabola through the last three."""
-    factor, behind = _ALPHA_STEP, attempt(best.alpha * _ALPHA_STEP, best.solution)
+    factor, behind = tuning.ALPHA_STEP, attempt(best.alpha * tuning.ALPHA_STEP, best.solution)
     if behind.loss < best.loss:
         best, behind = behind, best
     else:
         factor = 1 / factor
-    for _ in range(_MOST_ALPHA_STEPS):
+    for _ in range(tuning.MOST_ALPHA_STEPS):
         ahead = attempt(best.alpha * factor, best.solution)
         if ahead.loss > best.loss:
             vertex = (behind.loss - ahead.loss) / (2 * (behind.loss - 2 * best.loss + ahead.loss))
@@ -179,22 +155,21 @@ def fit_final(
     table: Table,
     data: TrainingSet,
     loss: Loss,
-    class_weights: Array,
     alpha: float,
-    search: bool,
     seed: int,
-    refit: bool = True,
-) -> FinalFit:
+    search: bool,
+    refit: bool,
+) -> tuple[Linear, Array]:
     """Score the validation images, at the best alpha if ``search``. Then ``refit`` on all."""
     problem = LinearProblem(backend, table, data, loss, seed)
-    solution = backend.xp.zeros((len(class_weights), table.shape[1] + 1), np.float32)
-    scores, converged = np.empty((0, len(class_weights))), True
+    solution = backend.xp.zeros((data.n_outputs, table.shape[1] + 1), np.float32)
+    scores, converged = np.empty((0, data.n_outputs)), True
     if data.n_validation:
 
         def attempt(alpha: float, start: Array) -> _Trial:
             found, _ = problem.solve(start, data.n_train, alpha, _SEARCH_TOLERANCE)
             scores = problem.scores(found, data.n_train)
-            least, _ = calibrate(scores, data.labels[data.n_train :], class_weights)
+            least, _ = data.targets[data.n_train :].calibrate(scores)
             return _Trial(least, scores, alpha, found)
 
         best = attempt(alpha, solution)
@@ -207,4 +182,4 @@ def fit_final(
     solution = to_numpy(solution)
     if not np.isfinite(solution).all():
         raise FloatingPointError("The final classifier diverged. Raise alpha, or clip the codes.")
-    return FinalFit(solution[:, :-1].copy(), solution[:, -1].copy(), alpha, scores)
+    return Linear(solution[:, :-1].copy(), solution[:, -1].copy(), alpha), scores

@@ -12,30 +12,18 @@ import numpy as np
 
 from learnpool._utils.progress import Advance
 from learnpool.backends import Array, Backend, open_backend, spans
-from learnpool.layers.pooler import Pooler, combine
-from learnpool.storage import Budget
+from learnpool.layers import Layer
 from learnpool.storage.tables import format_size
-from learnpool.training.data import TrainingSet
+from learnpool.training.data import Job, TrainingSet
 from learnpool.training.history import History, mean_curve
-from learnpool.training.objective import Objective, Terms
-from learnpool.training.solvers.base import Solver
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """How every group is trained."""
-
-    terms: Terms
-    solver: Solver
-    n_passes: int
-    early_stopping: bool
-    seed: int
+from learnpool.training.objective import Objective
+from learnpool.training.recipe import Recipe
 
 
 class Trained(NamedTuple):
-    """A pooler, and a curve for each group or their mean."""
+    """Layers, and a curve for each group or their mean."""
 
-    pooler: Pooler
+    layers: tuple[Layer, ...]
     losses: Array
     validation_losses: Array
 
@@ -56,17 +44,12 @@ def channel_groups(n_channels: int, batch_size: int | None, n_splits: int, seed:
 
 
 def train_groups(
-    backend: Backend,
-    data: TrainingSet,
-    start: Pooler,
-    n_groups: int,
-    recipe: Recipe,
-    advance: Advance,
+    backend: Backend, data: TrainingSet, recipe: Recipe, n_groups: int, advance: Advance
 ) -> Trained:
     """Train the store's channels as ``n_groups`` equal, independent groups."""
-    objective = Objective(backend, data, start, n_groups, recipe.terms)
-    history = History(objective, recipe.early_stopping, recipe.solver.patience)
-    recipe.solver.minimise(objective, history, recipe.n_passes, recipe.seed, advance)
+    objective = Objective(backend, data, recipe, n_groups)
+    history = History(objective)
+    recipe.solver.minimise(objective, history, recipe.max_iter, advance)
     curves = (np.reshape(c, (-1, n_groups)).T for c in (history.losses, history.validation_losses))
     return Trained(history.best(), *curves)
 
@@ -90,30 +73,29 @@ class GroupTask:
     """
 
     data: TrainingSet
-    start: Pooler
     recipe: Recipe
     watch: "_Watch"
 
     def __call__(self) -> Trained:
         with open_backend("cpu", 1) as backend:
-            return train_groups(backend, self.data, self.start, 1, self.recipe, self.watch)
+            return train_groups(backend, self.data, self.recipe, 1, self.watch)
 
 
-def _start_of(start: Pooler, channels: Array) -> Pooler:
-    chosen = combine([start], lambda arrays: arrays[0][..., channels])
-    return replace(chosen, regions=chosen.regions * (channels >= 0))
+def _narrowed(recipe: Recipe, channels: Array) -> Recipe:
+    """Return the recipe for some channels. Padding gets regions of zeros."""
+
+    def select(arrays: list[Array]) -> Array:
+        chosen = arrays[0][..., channels]
+        return chosen * (channels >= 0) if chosen.ndim == 4 else chosen
+
+    return replace(recipe, layers=tuple(layer.merged([], select) for layer in recipe.layers))
 
 
 def _through_joblib(
-    backend: Backend,
-    budget: Budget,
-    data: TrainingSet,
-    start: Pooler,
-    groups: Array,
-    recipe: Recipe,
+    job: Job, data: TrainingSet, recipe: Recipe, groups: Array
 ) -> Iterator[Trained]:
     """Yield each group's result in order, holding as few groups' codes as the budget allows."""
-    table = data.store.table
+    (backend, budget, _), table = job, data.store.table
     group_bytes = math.prod(table.shape[:3]) * groups.shape[1] * table.dtype.itemsize
     affordable = budget.free // group_bytes
     if affordable < 1:
@@ -137,9 +119,7 @@ def _through_joblib(
             stores = data.store.extract(groups[sweep])
             for channels in groups[sweep]:
                 group_data = replace(data, store=stores.pop(0))
-                yield joblib.delayed(
-                    GroupTask(group_data, _start_of(start, channels), recipe, watch)
-                )()
+                yield joblib.delayed(GroupTask(group_data, _narrowed(recipe, channels), watch))()
 
     with warnings.catch_warnings(), ExitStack() as stack:
         stack.callback(setattr, watch, "abandoned", True)
@@ -154,34 +134,39 @@ def _through_joblib(
         )(tasks())
 
 
-def learn_regions(
-    backend: Backend,
-    budget: Budget,
-    data: TrainingSet,
-    start: Pooler,
-    splits: Array,
-    recipe: Recipe,
-    advance: Advance,
-) -> Trained:
-    """Train the groups of ``channel_groups`` and join their regions, split after split."""
-    groups = splits.reshape(-1, splits.shape[2])
-    channels = groups.reshape(-1)
+def _train_all(
+    job: Job, data: TrainingSet, recipe: Recipe, groups: Array, advance: Advance
+) -> Iterator[Trained]:
     if len(groups) == 1:
-        pooler, losses, held_out = train_groups(backend, data, start, 1, recipe, advance)
-        return Trained(pooler, mean_curve(list(losses)), mean_curve(list(held_out)))
-    if backend.name == "cuda":
-        parts = []
+        yield train_groups(job.backend, data, recipe, 1, advance)
+    elif job.backend.name == "cuda":
         for some in spans(len(groups), len(groups) if recipe.solver.keeps_groups_apart else 1):
             chosen = groups[some].reshape(-1)
-            view, pooler = replace(data, store=data.store.select(chosen)), _start_of(start, chosen)
-            parts.append(train_groups(backend, view, pooler, len(groups[some]), recipe, advance))
+            view = replace(data, store=data.store.select(chosen))
+            yield train_groups(
+                job.backend, view, _narrowed(recipe, chosen), len(groups[some]), advance
+            )
     else:
-        parts = []
-        for part in _through_joblib(backend, budget, data, start, groups, recipe):
-            parts.append(part)
-            advance(recipe.n_passes)
+        for part in _through_joblib(job, data, recipe, groups):
+            advance(int(recipe.max_iter))
+            yield part
+
+
+def learn_layers(job: Job, recipe: Recipe, data: TrainingSet) -> Trained:
+    """Train the groups of ``channel_groups`` and join their layers, split after split."""
+    n_channels = data.store.map_shape[2]
+    splits = channel_groups(
+        n_channels, recipe.channel_batch_size, recipe.n_channel_splits, recipe.seed
+    )
+    groups = splits.reshape(-1, splits.shape[2])
+    if recipe.max_iter == "auto":
+        recipe = replace(
+            recipe, max_iter=recipe.solver.default_passes(recipe.n_features, data.n_train)
+        )
+    with job.monitor.stage("regions", int(recipe.max_iter) * len(groups)) as advance:
+        parts = list(_train_all(job, data, recipe, groups, advance))
     # Sorting a split's channels puts its padding first.
-    places = np.argsort(channels.reshape(len(splits), -1), axis=1)[:, -start.regions.shape[3] :]
+    places = np.argsort(splits.reshape(len(splits), -1), axis=1)[:, -n_channels:]
 
     def join(arrays: list[Array]) -> Array:
         trained = np.concatenate(arrays, axis=-1)
@@ -189,8 +174,9 @@ def learn_regions(
         # Each split adds regions. The functions' parameters are the first split's.
         return np.ascontiguousarray(np.concatenate(joined) if trained.ndim == 4 else joined[0])
 
+    alike = zip(*(part.layers for part in parts), strict=True)
     return Trained(
-        combine([part.pooler for part in parts], join),
+        tuple(first.merged(rest, join) if len(groups) > 1 else first for first, *rest in alike),
         mean_curve([curve for part in parts for curve in part.losses]),
         mean_curve([curve for part in parts for curve in part.validation_losses]),
     )

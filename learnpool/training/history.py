@@ -3,21 +3,24 @@
 import numpy as np
 
 from learnpool.backends import Array, to_numpy
-from learnpool.layers.pooler import Pooler
+from learnpool.layers import Layer
 from learnpool.training.objective import Objective
 
 
 class History:
-    """Records passes, and keeps each group's pooler from its best pass in validation."""
+    """Records passes, and keeps each group's layers from its best pass in validation."""
 
-    def __init__(self, objective: Objective, early_stopping: bool, patience: int) -> None:
-        self._objective, self._patience = objective, patience
-        self.validates = early_stopping and objective.data.n_validation > 0
+    def __init__(self, objective: Objective) -> None:
+        self._objective, self._patience = objective, objective.recipe.solver.patience
+        self.validates = objective.recipe.early_stopping and objective.data.n_validation > 0
         self.losses: list[Array] = []
         self.validation_losses: list[Array] = []
         self.passes_since_best = np.zeros(objective.n_groups, int)
         self._best_loss = np.full(objective.n_groups, np.inf)
-        self._current = [parameter.value for parameter in objective.pooler.parameters]
+        self._current = [p.value for stage in objective.kept for p in stage.parameters]
+        self._current += [
+            array[None, None] for stage in objective.kept for array in stage.statistics
+        ]
         self._best = [value.copy() for value in self._current] if self.validates else self._current
 
     @property
@@ -25,14 +28,14 @@ class History:
         """Which groups have not stopped."""
         return self.passes_since_best < self._patience
 
-    def best(self) -> Pooler:
+    def best(self) -> tuple[Layer, ...]:
         """Go back to the parameters to keep, and return them."""
         for current, best in zip(self._current, self._best, strict=True):
             current[...] = best
-        return self._objective.pooler.export()
+        return tuple(stage.export() for stage in self._objective.kept)
 
     def record(self, loss: Array) -> None:
-        """Take each group's training loss of a pass. The objective must be calibrated."""
+        """Take each group's training loss of a pass. The objective must have observed."""
         running, loss = self.running, to_numpy(loss)
         if not np.isfinite(loss).all():
             raise FloatingPointError(

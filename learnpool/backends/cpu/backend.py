@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from learnpool._utils.arrays import to_numpy
-from learnpool.backends.base import Array, Backend, ByteMixer, Codes, Pairing, Result, Task, spans
+from learnpool.backends.base import Array, Backend, Codes, Pairing, Result, Task, spans
 from learnpool.backends.cpu import (
-    byte_products,
     encoding,
     regions,
     responses,
@@ -20,7 +19,9 @@ from learnpool.backends.cpu import (
     training,
     winograd,
 )
+from learnpool.backends.cpu.convolution import ByteConvolution
 from learnpool.backends.cpu.simd import LANES
+from learnpool.backends.cpu.simd_bytes import QUICK
 from learnpool.backends.cpu.writer import compile_program
 from learnpool.backends.formulas.window_program import Program
 from learnpool.backends.threads import Team, open_team
@@ -47,38 +48,13 @@ def _bins(codes: Array, first_row: int, n_rows: int, out: Array) -> tuple[Any, A
     return _bin_table(codes.shape, first_row, n_rows, out.shape), _by_position(out)
 
 
-class _ByteMixer:
-    def __init__(self, over_ranges: Callable[..., None], codes: Codes, regions: Array) -> None:
-        _, n_positions, self._n_codes = codes.data.shape
-        cells = (codes.rows[:, None] * n_positions + np.arange(n_positions)).reshape(-1)
-        width, strip = regions.shape[2], byte_products.STRIP
-        mixed = winograd.aligned_empty(-(-width // strip) * strip * len(cells) // 2)
-        shared = (codes.data.reshape(-1, self._n_codes), cells, regions, mixed.view(np.uint16))
-        work = len(cells) * self._n_codes * width // 4
-        self._run = lambda kernel, *args: over_ranges(
-            kernel, width, work, *shared, *args, step=strip
-        )
-        self._regions, self._n_images = regions, len(codes.rows)
-
-    def pool(self, mean: Array, scale: Array, weights: Array, bias: Array) -> Array:
-        pooled = np.empty((self._n_images, *self._regions.shape[1:]), np.float32)
-        self._run(byte_products.mix_and_pool, mean, scale, weights, bias, pooled)
-        return pooled
-
-    def gradients(self, upstream: Array) -> tuple[Array, Array, Array]:
-        n_rows = (self._n_codes // byte_products.TILE + 1) * byte_products.TILE
-        layer = np.empty((n_rows, upstream.shape[2]), np.float32)
-        regions = np.empty_like(self._regions)
-        self._run(byte_products.gradients, upstream, self._regions.max(axis=0), layer, regions)
-        return layer[: self._n_codes], layer[self._n_codes], regions
-
-
 class CpuBackend(Backend):
     """How work is cut never changes the order of a sum, so results do not depend on ``n_jobs``."""
 
     name = "cpu"
     xp = np
     block_bytes = 4 << 20
+    byte_convolution = ByteConvolution if QUICK else None
 
     def __init__(self, team: Team) -> None:
         self._team = team
@@ -288,16 +264,6 @@ class CpuBackend(Backend):
         args = (codes.data, codes.rows, *grid, moves, *pairing, blank, out)
         self._over_ranges(training.rearrange, len(out), out.size, *args)
         return out
-
-    def byte_mixer(self, codes: Codes, regions: Array) -> ByteMixer | None:
-        _, n_positions, n_channels = codes.data.shape
-        large = n_channels >= 4 and len(codes.rows) * n_positions >= byte_products.TILE
-        suited = codes.data.dtype == np.uint8 and large and regions.shape[2] >= byte_products.STRIP
-        return (
-            _ByteMixer(self._over_ranges, codes, regions)
-            if byte_products.SUPPORTED and suited
-            else None
-        )
 
     def standardise(
         self, values: Array, root: int, mean: Array, scale: Array, measure: bool

@@ -50,7 +50,7 @@ def _address(context: Any, builder: Any, signature: Any, args: Any, to: Any) -> 
 
 @intrinsic(prefer_literal=True)
 def load(_: Any, array: Any, offset: Any, width: Any) -> Any:
-    """Read ``array[offset:][:width]``, of bytes, of float32, or of bfloat16 kept as uint16."""
+    """Read ``array[offset:][:width]``, of bytes or of float32."""
     n = width.literal_value
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -58,29 +58,22 @@ def load(_: Any, array: Any, offset: Any, width: Any) -> Any:
         values = builder.load(_address(context, builder, signature, args, stored), align=1)
         if array.dtype == types.uint8:
             return builder.sitofp(builder.zext(values, ir.VectorType(_INT, n)), _floats(n))
-        if array.dtype == types.uint16:
-            wide = builder.zext(values, ir.VectorType(_INT, n))
-            return builder.bitcast(builder.shl(wide, ir.Constant(wide.type, [16] * n)), _floats(n))
         return values
 
-    supported = array.dtype in (types.uint8, types.uint16, types.float32)
+    supported = array.dtype in (types.uint8, types.float32)
     return (_Vector(n)(array, types.intp, width), emit) if supported else None
 
 
 @intrinsic
 def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
-    """Write a vector to ``array[offset:]``, of float32 or of bfloat16 kept as uint16."""
+    """Write a vector to ``array[offset:]``, of float32."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        values, n = args[2], vector.width
-        if array.dtype == types.uint16:
-            bits = builder.bitcast(values, ir.VectorType(_INT, n))
-            upper = builder.lshr(bits, ir.Constant(bits.type, [16] * n))
-            values = builder.trunc(upper, ir.VectorType(ir.IntType(16), n))
+        values = args[2]
         builder.store(values, _address(context, builder, signature, args, values.type), align=1)
         return context.get_dummy_value()
 
-    supported = array.dtype in (types.uint16, types.float32)
+    supported = array.dtype == types.float32
     return (types.void(array, types.intp, vector), emit) if supported else None
 
 

@@ -7,6 +7,16 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from learnpool.backends.cpu.simd import FEATURES, LANES
+
+_FUSED = "+avx512vnni" in FEATURES or (LANES == 8 and "+avxvnni" in FEATURES)
+QUICK = _FUSED or ("+avx512bw" if LANES == 16 else "+avx2") in FEATURES
+"""Whether the processor has instructions for ``dot_bytes``. Without them floats are faster."""
+LARGEST = 127 if _FUSED else 63
+"""The largest signed byte. Without VNNI, two products must add up within 16 bits."""
+STRIP = 64 if LANES == 16 else 16
+"""The width of the vectors."""
+
 _INT = ir.IntType(32)
 # Adding this leaves a float's nearest integer in its last bits.
 _ROUNDER = 1.5 * 2**23
@@ -20,15 +30,35 @@ def _all(like: Any, value: float) -> Any:
     return ir.Constant(like.type, [value] * like.type.count)
 
 
+def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    prototype = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, prototype, name), args)
+
+
+def _lanes(builder: Any, a: Any, b: Any, chosen: Any) -> Any:
+    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_INT, len(chosen)), list(chosen)))
+
+
 @intrinsic
-def where_positive(_: Any, condition: Any, vector: Any) -> Any:
-    """Return the vector, with zeros where the condition is zero or less. NaN is neither."""
+def at_least(_: Any, vector: Any, floor: Any) -> Any:
+    """Raise a vector's lanes to a number. NaN stays."""
 
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        zeros = _all(args[0], 0.0)
-        return builder.select(builder.fcmp_ordered("<=", args[0], zeros), zeros, args[1])
+        one = builder.insert_element(args[0], args[1], _INT(0))
+        floors = _lanes(builder, one, one, [0] * vector.width)
+        return builder.select(builder.fcmp_ordered(">", floors, args[0]), floors, args[0])
 
-    return vector(condition, vector), emit
+    return vector(vector, types.float32), emit
+
+
+@intrinsic
+def rounded(_: Any, vector: Any) -> Any:
+    """Return the nearest whole numbers."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        return _call(builder, f"llvm.rint.v{vector.width}f32", args[0].type, args[0])
+
+    return vector(vector), emit
 
 
 @intrinsic
@@ -54,30 +84,46 @@ def pack_bytes(_: Any, word: Any, vector: Any) -> Any:
     return word(word, vector), emit
 
 
+def _dot(builder: Any, sums: Any, four: Any, signed: Any) -> Any:
+    """Write ``dot_bytes`` for one register."""
+    if _FUSED:
+        return _call(
+            builder, f"llvm.x86.avx512.vpdpbusd.{32 * LANES}", sums.type, sums, four, signed
+        )
+    if QUICK:
+        names = ("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512")
+        first, second = names if LANES == 16 else ("avx2.pmadd.ub.sw", "avx2.pmadd.wd")
+        factors = (
+            builder.bitcast(v, ir.VectorType(ir.IntType(8), 4 * LANES)) for v in (four, signed)
+        )
+        pairs = _call(
+            builder, f"llvm.x86.{first}", ir.VectorType(ir.IntType(16), 2 * LANES), *factors
+        )
+        return builder.add(
+            sums, _call(builder, f"llvm.x86.{second}", sums.type, pairs, _all(pairs, 1))
+        )
+    for place in range(0, 32, 8):
+        a, b = (builder.shl(v, _all(v, place)) for v in (four, signed))
+        product = builder.mul(builder.lshr(a, _all(a, 24)), builder.ashr(b, _all(b, 24)))
+        sums = builder.add(sums, product)
+    return sums
+
+
 @intrinsic
 def dot_bytes(_: Any, sums: Any, array: Any, offset: Any, signed: Any) -> Any:
-    """Add to each int32 lane the product of ``array[offset:][:4]`` with that lane's signed bytes.
-
-    This one is not portable: it needs AVX-512 VNNI, and vectors of 64 lanes.
-    """
+    """Add to each int32 lane the product of ``array[offset:][:4]`` with its signed bytes."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        def lanes(a: Any, b: Any, chosen: Any) -> Any:
-            mask = ir.Constant(ir.VectorType(_INT, len(chosen)), list(chosen))
-            return builder.shuffle_vector(a, b, mask)
-
         address = builder.gep(context.make_array(array)(context, builder, args[1]).data, [args[2]])
         word = builder.load(builder.bitcast(address, ir.VectorType(_INT, 1).as_pointer()), align=1)
-        four = lanes(word, word, [0] * 16)
-        prototype = ir.FunctionType(four.type, [four.type] * 3)
-        name = "llvm.x86.avx512.vpdpbusd.512"
-        function = cgutils.get_or_insert_function(builder.module, prototype, name)
-        old, factors = _bits(builder, args[0]), _bits(builder, args[3])
-        a, b, c, d = (
-            builder.call(function, [lanes(old, old, part), four, lanes(factors, factors, part)])
-            for part in (range(first, first + 16) for first in range(0, 64, 16))
-        )
-        joined = lanes(lanes(a, b, range(32)), lanes(c, d, range(32)), range(64))
-        return builder.bitcast(joined, args[0].type)
+        four, parts = _lanes(builder, word, word, [0] * LANES), []
+        whole = _bits(builder, args[0]), _bits(builder, args[3])
+        for first in range(0, STRIP, LANES):
+            old, factors = (_lanes(builder, v, v, range(first, first + LANES)) for v in whole)
+            parts.append(_dot(builder, old, four, factors))
+        while len(parts) > 1:
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts = [_lanes(builder, a, b, range(2 * a.type.count)) for a, b in pairs]
+        return builder.bitcast(parts[0], args[0].type)
 
     return sums(sums, array, types.intp, signed), emit

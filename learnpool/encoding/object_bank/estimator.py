@@ -1,16 +1,19 @@
 """The estimator that describes photographs by the responses of object detectors."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import TransformerMixin
 
-from learnpool._utils.progress import Monitor
+from learnpool._utils.parts import HasParts
+from learnpool._utils.progress import Advance, Monitor, ignore
 from learnpool._utils.validation import check_images, check_pair
-from learnpool.backends import Array, open_backend, to_numpy
+from learnpool.backends import Array, Backend, open_backend, to_numpy
 from learnpool.datasets.image_files import are_paths, image_sizes, read_image
+from learnpool.encoding.base import BlockEncoder, Encoder
 from learnpool.encoding.object_bank.detectors import N_COMPONENTS, Detectors, read_detectors
 from learnpool.encoding.object_bank.hog import N_LEVELS, hog_pyramid
 from learnpool.encoding.object_bank.responses import (
@@ -21,6 +24,7 @@ from learnpool.encoding.object_bank.responses import (
 )
 
 _MOST_ELONGATED = 20
+_BLOCK_SIZE = 64
 
 
 def _in_unit_range(name: str, pixels: Array) -> Array:
@@ -41,7 +45,7 @@ def _in_unit_range(name: str, pixels: Array) -> Array:
     return pixels / white
 
 
-class ObjectBank(TransformerMixin, BaseEstimator):
+class ObjectBank(Encoder, TransformerMixin, HasParts):
     """Describe photographs by how 177 object detectors respond at six scales (Li et al. 2010).
 
     Photographs are paths or arrays, of any sizes. Each gives 2,124 signed response maps, in the
@@ -62,6 +66,8 @@ class ObjectBank(TransformerMixin, BaseEstimator):
     detectors_ : Detectors
     map_shape_ : tuple
     """
+
+    reads_files = True
 
     def __init__(
         self,
@@ -89,6 +95,9 @@ class ObjectBank(TransformerMixin, BaseEstimator):
         detectors.check()
         return detectors, (*grid, N_LEVELS * len(detectors.offsets))
 
+    def fit_images(self, backend: Backend, images: Array, chosen: Array, y: Array = None) -> Self:
+        return self.fit()
+
     def transform(self, X: Any) -> Array:
         """Return the maps (n, rows, cols, channels)."""
         return self.maps_and_pyramid(X)[0]
@@ -99,21 +108,41 @@ class ObjectBank(TransformerMixin, BaseEstimator):
 
     def maps_and_pyramid(self, images: Any) -> tuple[Array, Array]:
         """Return ``transform`` and ``pyramid_features``, for the time of one."""
-        fitted = hasattr(self, "detectors_")
-        detectors, shape = (self.detectors_, self.map_shape_) if fitted else self._read()
-        if from_files := are_paths(images):
+        if are_paths(images):
             image_sizes(images := list(images))
         elif not isinstance(images, list | tuple) or not images:
             images = check_images(images)
-        maps = np.empty((len(images), *shape), np.float32)
-        pyramids = np.empty((len(images), shape[2], sum(s * s for s in PYRAMID_SIDES)), np.float32)
-        level = np.repeat(PYRAMID_SIDES, PYRAMID_SIDES)
+        with (
+            open_backend(self.device, self.n_jobs) as backend,
+            Monitor(backend, self.verbose).stage("Object Bank", len(images)) as advance,
+        ):
+            return self._describer(backend, advance)(images)
+
+    def fixed_maps(self, paths: Array) -> tuple[Array, dict[str, Array]]:
+        maps, pyramids = self.fit().maps_and_pyramid(paths)
+        return maps, {"Released pyramid": pyramids}
+
+    def block_encoder(self, backend: Backend, images: Array) -> BlockEncoder:
+        describe = self._describer(backend, ignore)
+        return BlockEncoder(
+            lambda block: backend.asarray(describe(block)[0]), _BLOCK_SIZE, self.map_shape_
+        )
+
+    def _describer(
+        self, backend: Backend, advance: Advance
+    ) -> Callable[[Any], tuple[Array, Array]]:
+        fitted = hasattr(self, "detectors_")
+        detectors, shape = (self.detectors_, self.map_shape_) if fitted else self._read()
+        bank, level = FilterBank(backend, detectors), np.repeat(PYRAMID_SIDES, PYRAMID_SIDES)
 
         def bins(sides: Array, axis: int) -> Array:
             return np.concatenate([grid_bins(sides, shape[axis]), pyramid_bins(sides)], axis=1)
 
-        with open_backend(self.device, self.n_jobs) as backend:
-            bank = FilterBank(backend, detectors)
+        def describe_all(images: Any) -> tuple[Array, Array]:
+            maps, from_files = np.empty((len(images), *shape), np.float32), are_paths(images)
+            pyramids = np.empty(
+                (len(images), shape[2], sum(s * s for s in PYRAMID_SIDES)), np.float32
+            )
 
             def describe(i: int) -> None:
                 pixels = read_image(images[i]) if from_files else to_numpy(images[i])
@@ -124,16 +153,17 @@ class ObjectBank(TransformerMixin, BaseEstimator):
                 pyramids[i] = maxima[:, shape[0] :, shape[1] :][:, level[:, None] == level]
                 advance(1)
 
-            with Monitor(backend, self.verbose).stage("Object Bank", len(images)) as advance:
-                backend.map(describe, range(len(images)))
-        return maps, pyramids.reshape(len(images), -1)
+            backend.map(describe, range(len(images)))
+            return maps, pyramids.reshape(len(images), -1)
+
+        return describe_all
 
     def channel_names(self) -> list[str]:
         """Return the object and the level of each channel."""
         levels = np.repeat(np.arange(N_LEVELS), N_COMPONENTS)
         return [f"{name} {level}" for name in self.detectors_.names for level in levels]
 
-    def check_state(self) -> None:
+    def _check_state(self) -> None:
         """Refuse fitted arrays that do not fit one another."""
         self.detectors_.check()
         grid = check_pair("map_shape_", self.map_shape_[:2])
@@ -142,10 +172,3 @@ class ObjectBank(TransformerMixin, BaseEstimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "detectors_")
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.two_d_array = False
-        tags.input_tags.three_d_array = True
-        tags.transformer_tags.preserves_dtype = ["float32"]
-        return tags

@@ -21,6 +21,6 @@ class Solver(ABC):
 
     @abstractmethod
     def minimise(
-        self, objective: Objective, history: History, n_passes: int, seed: int, advance: Advance
+        self, objective: Objective, history: History, n_passes: int, advance: Advance
     ) -> None:
         """Improve the objective's parameters in place, and ``advance`` by one a group and pass."""

@@ -8,16 +8,11 @@ from scipy.optimize import Bounds, minimize
 
 from learnpool._utils.progress import Advance
 from learnpool.backends import Array, to_numpy
-from learnpool.layers.preconditioners import Covariance
-from learnpool.layers.stages import Role
 from learnpool.training.history import History
 from learnpool.training.objective import Objective
 from learnpool.training.solvers.base import Solver
-from learnpool.training.solvers.sgd import RANK
 
 _PUBLISHED_ITERATIONS = 3000
-# A power of two, so that the bounds come back as exactly 0 and 1.
-_REGION_UNIT = 32.0
 
 
 class _Variables:
@@ -27,14 +22,12 @@ class _Variables:
     classifier before a region moves.
     """
 
-    def __init__(self, objective: Objective, seed: int) -> None:
+    def __init__(self, objective: Objective) -> None:
         self._objective = objective
-        self._covariance = Covariance(objective.backend, objective.calibrate(), RANK, seed)
-        curvature = objective.loss.curvature
-        self._damping = objective.linear.alpha / curvature
-        linear = dict.fromkeys((Role.COEF, Role.INTERCEPT), curvature**-0.5)
-        known = {Role.REGIONS: _REGION_UNIT} | linear
-        self._units = [known.get(parameter.role, 1.0) for parameter in objective.parameters]
+        objective.observe()
+        objective.linear.fit_covariance(objective.loss.curvature, objective.recipe.seed)
+        self._units = [parameter.unit for stage in objective.kept for parameter in stage.parameters]
+        self._units += 2 * [objective.loss.curvature**-0.5]
         self._sizes = [parameter.value.size for parameter in objective.parameters]
         units = np.repeat(self._units, self._sizes)
         limits = np.repeat([parameter.bounds for parameter in objective.parameters], self._sizes, 0)
@@ -49,8 +42,7 @@ class _Variables:
     def _stretch(self, arrays: list[Array]) -> list[Array]:
         """The map is symmetric, so it serves for values and for gradients."""
         *pooler, coef, intercept = (unit * a for unit, a in zip(self._units, arrays, strict=True))
-        coef = coef.reshape(self._objective.linear.coef.shape)
-        return [*pooler, self._covariance.solve(coef, self._damping, power=0.5), intercept]
+        return [*pooler, self._objective.linear.whiten(coef, power=0.5), intercept]
 
     def assign(self, x: Array) -> None:
         """Set the objective's parameters."""
@@ -78,10 +70,10 @@ class LBFGS(Solver):
         return _PUBLISHED_ITERATIONS
 
     def minimise(
-        self, objective: Objective, history: History, n_passes: int, seed: int, advance: Advance
+        self, objective: Objective, history: History, n_passes: int, advance: Advance
     ) -> None:
         backend, parameters, n = objective.backend, objective.parameters, objective.data.n_train
-        variables = _Variables(objective, seed)
+        variables = _Variables(objective)
         best = [np.inf, variables.start]
 
         def evaluate(x: Array) -> tuple[float, Array]:

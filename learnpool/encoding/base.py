@@ -1,0 +1,102 @@
+"""What ``ImageClassifier`` asks of an encoder."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from learnpool._utils.validation import check_maps, check_training_maps
+from learnpool.backends import Array, Backend, Pairing
+
+_FOREIGN_BLOCK_BYTES = 1 << 25
+
+
+class BlockEncoder(NamedTuple):
+    """A function from checked images to their maps on a device, and how it is best called."""
+
+    encode: Callable[[Array], Array]
+    block_size: int
+    map_shape: tuple[int, ...]
+    thread_safe: bool = False
+
+
+class Encoder:
+    """From images to maps (n, rows, cols, channels).
+
+    Only ``fit_images`` and ``block_encoder`` are needed. An encoder is saved as any estimator is:
+    by its parameters, and its attributes that end in ``_``.
+    """
+
+    reads_files = False
+    """Whether it takes paths as they are. Otherwise files are brought to one size for it."""
+    pixel_scale_: Any = None
+    """The ``PixelScale`` that later images must keep to, if it has learned one."""
+
+    def fit_images(self, backend: Backend, images: Array, chosen: Array, y: Array = None) -> Any:
+        """Fit on the checked ``images[chosen]``, whose targets are ``y``."""
+        raise NotImplementedError
+
+    def block_encoder(self, backend: Backend, images: Array) -> BlockEncoder:
+        """Return the way to encode such images."""
+        raise NotImplementedError
+
+    def map_shape(self, image_shape: tuple[int, ...]) -> tuple[int, ...] | None:
+        """Check the parameters, and return the maps' shape if that is known before fitting."""
+        return None
+
+    def pair_mirrors(self, image_shape: tuple[int, ...]) -> None:
+        """Before fitting, arrange for a ``pairing``, if one is possible."""
+
+    @property
+    def pairing(self) -> Pairing | None:
+        """How the channels change places in a mirror image, if that is all that happens."""
+        return None
+
+    def fixed_maps(self, paths: Array) -> tuple[Array, dict[str, Array]] | None:
+        """If fitting looks at no image, fit, and return the maps and any other named features."""
+        return None
+
+    def footprints(self) -> tuple[Array, Array] | None:
+        """Return (rows, height) and (cols, width), if cells do not simply divide the image."""
+        return None
+
+    def channel_pictures(self, channels: Array = None) -> Array:
+        """Return RGB pictures of what some channels detect, or of every atom, if there are any."""
+        return None
+
+    def channel_names(self) -> list[str] | None:
+        """Return the channels' names, if they have any."""
+        return None
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()  # type: ignore[misc]
+        tags.input_tags.two_d_array = False
+        tags.input_tags.three_d_array = True
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags
+
+
+class _Foreign(Encoder):
+    """Any other transformer, which gets the images as the user gave them."""
+
+    def __init__(self, transformer: Any) -> None:
+        self._transformer = transformer
+        self.reads_files = getattr(transformer, "reads_files", False)
+
+    def fit_images(self, backend: Backend, images: Array, chosen: Array, y: Array = None) -> None:
+        self._transformer.fit(images[chosen], y)
+        check_training_maps(self._transformer.transform(images[:1]))
+
+    def block_encoder(self, backend: Backend, images: Array) -> BlockEncoder:
+        def encode(block: Array) -> Array:
+            return backend.asarray(check_maps(self._transformer.transform(block)), np.float32)
+
+        shape = encode(images[:1]).shape[1:]
+        return BlockEncoder(encode, min(_FOREIGN_BLOCK_BYTES // (4 * math.prod(shape)), 256), shape)
+
+
+def as_encoder(transformer: Any) -> Encoder:
+    """Return the interface to a transformer."""
+    # A subclass may have changed transform, which its parent's block_encoder would pass by.
+    return transformer if "block_encoder" in vars(type(transformer)) else _Foreign(transformer)

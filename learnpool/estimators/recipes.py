@@ -1,0 +1,101 @@
+"""From a ``LearnedPoolingClassifier``'s parameters to a checked recipe, and its first layers."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from learnpool import tuning
+from learnpool._utils.validation import check_choice, check_count, check_number, choose_part
+from learnpool.layers import Layer, Mixing, Regions, Window, shapes
+from learnpool.layers.base import Shape
+from learnpool.pooling import PoolingFunction, WindowPooling
+from learnpool.pooling.layouts import make_regions
+from learnpool.pooling.trainable import POOLING_FUNCTIONS
+from learnpool.training import LBFGS, SGD, Penalty, RegionL2, Smoothness, Solver
+from learnpool.training.losses import LOSSES
+from learnpool.training.recipe import Recipe
+
+SOLVERS: dict[str, type[Solver]] = {"sgd": SGD, "lbfgs": LBFGS}
+
+_PASSED_ON = (
+    *("standardize", "alpha", "loss", "label_smoothing", "max_iter", "early_stopping", "calibrate"),
+    *("channel_batch_size", "n_channel_splits"),
+)
+
+
+def _check_settings(model: Any) -> None:
+    for name in ("smoothness", "region_l2"):
+        check_number(name, getattr(model, name))
+    check_number("alpha", model.alpha, auto=True)
+    check_number("final_alpha", 0 if model.final_alpha is None else model.final_alpha, auto=True)
+    check_number("label_smoothing", model.label_smoothing, below=1)
+    check_choice("root", model.root, ("auto", 1, 2, 4))
+    check_choice("loss", model.loss, LOSSES)
+    check_choice("calibrate", model.calibrate, ("auto", True, False))
+    for name in ("standardize", "freeze_regions", "early_stopping"):
+        check_choice(name, getattr(model, name), (True, False))
+    penalties = model.penalties
+    if not (isinstance(penalties, Sequence) and all(isinstance(p, Penalty) for p in penalties)):
+        raise ValueError(f"penalties must be a list of Penalty objects, got {penalties!r}.")
+    if model.max_iter != "auto":
+        check_count("max_iter, unless 'auto',", model.max_iter)
+    check_count("n_channel_splits", model.n_channel_splits)
+    if model.channel_batch_size is not None:
+        check_count("channel_batch_size", model.channel_batch_size)
+    if model.n_channel_splits > 1 and (model.channel_batch_size is None or model.freeze_regions):
+        raise ValueError(
+            f"n_channel_splits={model.n_channel_splits} needs a channel_batch_size, and regions "
+            "that are not frozen."
+        )
+
+
+def _start(model: Any, map_shape: Shape, seed: int) -> list[Layer]:
+    """Return the layers up to the pooled features. Their order is decided here alone."""
+    layers: list[Layer] = []
+
+    def shape() -> Shape:
+        return shapes(layers, map_shape)[-1]
+
+    if model.window_pooling is not None:
+        layers.append(Window.start(WindowPooling.of(model.window_pooling), shape(), seed))
+    if model.n_mixed_channels is not None:
+        check_count("n_mixed_channels", model.n_mixed_channels)
+        check_count("mixing_window", model.mixing_window)
+        layers.append(Mixing.start(shape(), model.n_mixed_channels, int(model.mixing_window), seed))
+    rows, cols, n_channels = shape()
+    function = choose_part("pooling", model.pooling, PoolingFunction, POOLING_FUNCTIONS)
+    weights = make_regions(
+        "init_regions", model.init_regions, model.n_regions, shape(), function, seed
+    )
+    function = function.filled(rows * cols, n_channels, seed + 1)
+    return [*layers, Regions(weights, function, bool(model.freeze_regions))]
+
+
+def recipe_of(model: Any, map_shape: Shape, n_classes: int, seed: int) -> Recipe:
+    """Check every parameter, and settle what is automatic."""
+    _check_settings(model)
+    layers, mixed = _start(model, map_shape, seed), model.n_mixed_channels is not None
+    functions = [layer.function for layer in layers if hasattr(layer, "function")]
+    trained = any(function.trained for function in functions)
+    if model.channel_batch_size and (mixed or any(f.joins_channels for f in functions)):
+        raise ValueError(
+            "channel_batch_size keeps channels apart, so it cannot be combined with "
+            "n_mixed_channels or with a pooling function that looks across channels."
+        )
+    if model.n_channel_splits > 1 and trained:
+        raise ValueError("n_channel_splits above 1 needs pooling functions that do not train.")
+    many_codes = map_shape[2] >= tuning.FOURTH_ROOT_CHANNELS and not mixed
+    suits = n_classes <= tuning.FOURTH_ROOT_CLASSES or model.channel_batch_size
+    named = (Smoothness(model.smoothness), RegionL2(model.region_l2))
+    return Recipe(
+        layers=tuple(layers),
+        n_features=math.prod(shapes(layers, map_shape)[-1]),
+        trains=trained or mixed or not model.freeze_regions,
+        mixed=mixed,
+        seed=seed,
+        root=(4 if many_codes and suits else 2) if model.root == "auto" else int(model.root),
+        penalties=(*(penalty for penalty in named if penalty.strength), *model.penalties),
+        final_alpha=model.alpha if model.final_alpha is None else model.final_alpha,
+        solver=choose_part("solver", model.solver, Solver, SOLVERS),
+        **{name: getattr(model, name) for name in _PASSED_ON},
+    )

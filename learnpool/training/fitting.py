@@ -1,0 +1,95 @@
+"""The one function that fits a model to a store of codes."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from learnpool import tuning
+from learnpool._utils.progress import Monitor
+from learnpool.backends import Array, spans, to_numpy
+from learnpool.layers import Chain, Layer, Linear, Site, front, shapes
+from learnpool.training.data import Job, TrainingSet
+from learnpool.training.final import fill_features, fit_final
+from learnpool.training.groups import Trained, learn_layers
+from learnpool.training.recipe import Recipe
+
+_MEAN_MAP_IMAGES = 512
+
+
+class Fitted(NamedTuple):
+    """A model, and what its training showed."""
+
+    layers: tuple[Layer, ...]
+    temperature: float
+    mean_map: Array
+    losses: Array
+    validation_losses: Array
+
+
+def _fit_once(
+    job: Job, recipe: Recipe, data: TrainingSet, search: bool, refit: bool
+) -> tuple[Trained, Linear, Array]:
+    """Return the layers up to the scaling, the classifier, and the validation images' scores."""
+    backend, budget, monitor = job
+    trained, n = Trained(recipe.layers, np.empty(0), np.empty(0)), len(data.rows)
+    if recipe.trains:
+        trained = learn_layers(job, recipe, data)
+    pooler = Chain(trained.layers, Site(backend, data.store.map_shape, quick=True))
+    n_features = recipe.n_features * recipe.n_channel_splits
+    with budget.table((n, n_features), np.float32) as table:
+        with monitor.stage("pooling", n) as advance:
+            scaling = fill_features(backend, data, pooler, recipe.root, table, advance)
+        with monitor.stage("classifier"):
+            alpha = recipe.penalty(n_features, data.n_train, at_end=True)
+            loss = data.targets.loss(backend, recipe.label_smoothing, recipe.loss)
+            final = fit_final(backend, table, data, loss, alpha, recipe.seed, search, refit)
+    return trained._replace(layers=(*trained.layers, scaling)), *final
+
+
+def _temperature(job: Job, recipe: Recipe, data: TrainingSet, scores: Array) -> float:
+    """Calibrate on the validation images and, while they are too few, on folds of the others.
+
+    Each fold is trained anew, because no layer may have seen the images that judge it.
+    """
+    job = job._replace(monitor=Monitor(job.backend, verbose=0))
+    judged, n = np.arange(data.n_train, len(data.rows)), len(data.rows)
+    for held in data.splitter(recipe.seed + 1).folds(tuning.N_CALIBRATION_FOLDS):
+        if len(judged) >= 0.9 * tuning.JUDGED_IMAGES or n < tuning.FEWEST_TO_CALIBRATE:
+            break
+        held[data.n_train :] = False
+        if held.any():
+            *_, more = _fit_once(job, recipe, data.take(~held, held), search=False, refit=False)
+            scores, judged = np.concatenate([scores, more]), np.append(judged, np.flatnonzero(held))
+    targets = data.targets[judged]
+    return targets.calibrate(scores)[1] if len(np.unique(targets.strata)) > 1 else 1.0
+
+
+def _mean_map(job: Job, data: TrainingSet, layers: tuple[Layer, ...]) -> Array:
+    """Return the mean (rows, cols, channels) of what these layers give, over a sample."""
+    backend, store, n = job.backend, data.store, min(data.n_train, _MEAN_MAP_IMAGES)
+    chain = Chain(layers, Site(backend, store.map_shape))
+    batches = store.batches(backend, data.rows[:n], spans(n, store.block_size(backend) // 4))
+    total = sum(chain(codes).values().sum(axis=0) for codes in batches)
+    return to_numpy(total / n).reshape(shapes(layers, store.map_shape)[-1])
+
+
+def fit_model(job: Job, recipe: Recipe, data: TrainingSet) -> Fitted:
+    """Train the layers, solve for the final classifier on all images, and calibrate it."""
+    stops, automatic = recipe.trains and recipe.early_stopping, recipe.final_alpha == "auto"
+    calibrates = (stops or automatic) if recipe.calibrate == "auto" else recipe.calibrate
+    # A mixing layer gains more from the validation images than its classifier's penalty does.
+    search = automatic and (recipe.early_stopping or not recipe.mixed) and data.can_choose
+    recipe = replace(recipe, early_stopping=stops and data.can_choose)
+    if not (search or recipe.early_stopping):
+        data = data.with_validation(tuning.JUDGED_IMAGES if calibrates else 0, recipe.seed)
+    needs = recipe.needs(job.backend, len(data.rows), data.store.map_shape, data.n_outputs)
+    with job.budget.work_space(needs.work):
+        (layers, *curves), linear, scores = _fit_once(job, recipe, data, search, refit=True)
+        mean_map, temperature = _mean_map(job, data, front(layers)), 1.0
+        if calibrates:
+            with job.monitor.stage("calibrating"):
+                settled = replace(recipe, early_stopping=False, final_alpha=linear.alpha)
+                temperature = _temperature(job, settled, data, scores)
+    linear = Linear(linear.coef / temperature, linear.intercept / temperature, linear.alpha)
+    return Fitted((*layers, linear), temperature, mean_map, *curves)

@@ -1,0 +1,68 @@
+"""All that decides a fit, besides the data."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from learnpool import tuning
+from learnpool.backends import Backend
+from learnpool.layers import Layer, shapes
+from learnpool.layers.penalties import Penalty
+from learnpool.storage import Needs
+from learnpool.training import final
+from learnpool.training.solvers import lbfgs
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The ``layers`` up to the pooled features as training begins with them, and checked settings.
+
+    The settings are those of ``LearnedPoolingClassifier``.
+    """
+
+    layers: tuple[Layer, ...]
+    n_features: int
+    """Those of all groups together, which the final classifier must not overfit."""
+    trains: bool
+    mixed: bool
+    seed: int
+    root: int
+    standardize: bool
+    penalties: tuple[Penalty, ...]
+    alpha: float | str
+    final_alpha: float | str
+    loss: str
+    label_smoothing: float
+    solver: Any
+    max_iter: int | str
+    early_stopping: bool
+    calibrate: bool | str
+    channel_batch_size: int | None
+    n_channel_splits: int
+
+    def penalty(self, n_features: int, n_images: int, *, at_end: bool) -> float:
+        """Return ``alpha`` as a number, in training or for the final classifier."""
+        given = self.final_alpha if at_end else self.alpha
+        factor = (tuning.MIXED_ALPHA if self.mixed else tuning.ALPHA)[at_end]
+        return float(factor * n_features**0.5 / n_images if given == "auto" else given)
+
+    def needs(
+        self, backend: Backend, n_images: int, shape: tuple[int, ...], n_outputs: int
+    ) -> Needs:
+        """Return an upper estimate. Layers and the final classifier are not trained at one time."""
+        n_cells, n_features = shape[0] * shape[1], self.n_channel_splits * self.n_features
+
+        def covariance(sample_size: int, rank: int) -> int:
+            # QR copies its input, and works in float64.
+            return min(n_images, sample_size) + 8 * min(rank, n_features, n_images)
+
+        sample = min(n_images, tuning.SAMPLE_SIZE)
+        joint = 3 * sample + covariance(sample, tuning.RANK) + 8 * n_cells + 8 * n_outputs
+        history = (2 * lbfgs.MEMORY + final.N_TASKS + 12) * n_outputs
+        linear = covariance(tuning.FINAL_SAMPLE_SIZE, tuning.FINAL_RANK) + history + n_cells
+        blocks = min(4 * n_images * math.prod(shape), max(backend.block_bytes, 1 << 25))
+        indices = 8 * n_images * (8 + n_outputs // 4)
+        inputs = zip(self.layers, shapes(self.layers, shape), strict=False)
+        layers = sum(layer.work(s, min(n_images, tuning.LARGEST_BATCH)) for layer, s in inputs)
+        work = 4 * n_features * max(joint, linear) + 4 * blocks + indices + layers
+        return Needs(features=4 * n_images * n_features, work=work)
