@@ -26,7 +26,7 @@ def _without_obstacles(file: BinaryIO) -> BinaryIO:
         return io.BytesIO(head + file.read().replace(b"\0\0Exif", b"\0\0skip", 1))
     if not head.startswith(b"\x89PNG"):
         return file
-    samples.check_size(*struct.unpack(">II", head[16:])[::-1])
+    samples.checked_size(*struct.unpack(">II", head[16:])[::-1])
     file.seek(8)
     chunks = []
     while len(start := file.read(8)) == 8 and start[4:] != b"IEND":
@@ -41,15 +41,13 @@ class Picture:
     """An open file, its upright ``size``, and its first frame."""
 
     def __init__(self, file: BinaryIO) -> None:
-        Image.init()
         self._file = _without_obstacles(file)
-        self._image = Image.open(self._file, formats=[f for f in _FORMATS if f in Image.OPEN])
-        samples.check_size(self._image.height, self._image.width)
+        self._image = Image.open(self._file, formats=_FORMATS)
         self._orientation = None
         with suppress(Exception):  # A broken EXIF block declares nothing.
             # PNG's own getexif would decode the pixels.
             self._orientation = Image.Image.getexif(self._image).get(samples.ORIENTATION)
-        self.size = samples.upright_size(self._image.height, self._image.width, self._orientation)
+        self.size = samples.checked_size(*self._image.size[::-1], orientation=self._orientation)
 
     def _deep_samples(self) -> Array | None:
         """Return the samples of a file that declares more than 8 bits."""

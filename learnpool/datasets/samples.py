@@ -17,17 +17,13 @@ ORIENTATION = 274
 _SMOOTHING_PASSES = 4
 
 
-def check_size(height: int, width: int, bands: int = 1) -> None:
-    """Refuse an image that is too large to decode."""
+def checked_size(height: int, width: int, bands: int = 1, orientation: Any = 1) -> tuple[int, int]:
+    """Return the (height, width) that ``upright`` gives. Refuse what is too large to decode."""
     if height * width > MOST_PIXELS or height * width * bands > MOST_VALUES:
         raise ValueError(
             f"it has {width}x{height} pixels of {bands} band(s), and the limit is "
             f"{MOST_PIXELS:,} pixels or {MOST_VALUES:,} values"
         )
-
-
-def upright_size(height: int, width: int, orientation: Any) -> tuple[int, int]:
-    """Return the (height, width) that ``upright`` gives."""
     return (width, height) if orientation in (5, 6, 7, 8) else (height, width)
 
 

@@ -78,9 +78,8 @@ class Tiff:
                 self._parts = [series]
         height, width = self._parts[0].shape[:2] if self._unnamed else _sides(first)
         self._n_samples = sum(part.size for part in self._parts) // (height * width)
-        samples.check_size(height, width, self._n_samples)
         self._orientation = first.tags.valueof(samples.ORIENTATION)
-        self.size = samples.upright_size(height, width, self._orientation)
+        self.size = samples.checked_size(height, width, self._n_samples, self._orientation)
         # ImageJ measures in the indices of a stack. Its colour table only tints the display.
         self._tinted = tiff.is_imagej and self._n_samples > 1
 
