@@ -334,6 +334,16 @@ def test_declared_gaps_are_filled_without_an_edge(tmp_path, dtype, value, text):
     assert max(abs(np.diff(pixels.astype(float), axis=axis)).max() for axis in (0, 1)) <= 6
 
 
+LOWEST_IS_NO_DATA = [(42113, "s", 0, "-3.4028234663852886e+38")]
+
+
+def test_omitted_tiles_are_gaps(tmp_path):
+    tiles = iter([np.full((16, 16), 5, np.float32), None])
+    options = {"shape": (16, 32), "dtype": "f4", "tile": (16, 16), "extratags": LOWEST_IS_NO_DATA}
+    tifffile.imwrite(tmp_path / "a.tif", tiles, **options)
+    assert_allclose(read_image(tmp_path / "a.tif"), 5, rtol=1e-5)
+
+
 @pytest.mark.parametrize("shape", [(12, 20, 3), (12, 20, 1), (12, 20, 7)])
 def test_one_image_is_not_a_batch(shape):
     with pytest.raises(ValueError, match=r"one image.*X\[None\]"):

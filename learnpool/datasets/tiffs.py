@@ -44,15 +44,6 @@ def _looks_like_alpha(pixels: Array, alpha: Array, associated: bool) -> bool:
     return bool(bounds_colours or 2 * np.isin(telling, (0, white)).sum() >= telling.size)
 
 
-def _known(pixels: Array, tags: Any) -> Array | bool:
-    """Tell which samples differ from the value that is declared to mean no data."""
-    if not (text := tags.valueof(_GDAL_NODATA)):
-        return True
-    # The tag is text, and often gives a float to six digits only.
-    tolerance = 2e-6 * (pixels.dtype.kind == "f")
-    return ~np.isclose(pixels, np.float64(text.replace(",", ".")), tolerance, 0, equal_nan=True)
-
-
 def _looked_up(indices: Array, table: Array) -> Array:
     """Most writers fill the 16 bits of a colour table from 8, in one of three ways."""
     if table.max() > 255 and ((table % 256 == 0) | (table % 257 == 0)).all():
@@ -97,6 +88,10 @@ class Tiff:
             image = Image.open(self._file, formats=["TIFF"])  # Pillow turns it by itself.
             image.seek(part.index)
             return [np.asarray(image.convert("L" if page.samplesperpixel == 1 else "RGB"))]
+        text = page.tags.valueof(_GDAL_NODATA, self._first.tags.valueof(_GDAL_NODATA))
+        gap = np.float64(text.replace(",", ".")) if text else None
+        if gap is not None and part.dtype.kind == "f":
+            page.nodata = gap  # For omitted tiles. tifffile takes the lowest float32 for 0.
         stored = part.asarray()
         if stored.dtype.kind == "c":
             raise ValueError("its pixels are complex numbers")
@@ -105,10 +100,10 @@ class Tiff:
         else:
             stack = np.moveaxis(stored.reshape(-1, *page.shaped), 1, -1)
             stack = stack.reshape(-1, *_sides(page), page.samplesperpixel)
-        return [samples.upright(self._shown(page, p, bands), self._orientation) for p in stack]
+        return [samples.upright(self._shown(page, p, bands, gap), self._orientation) for p in stack]
 
-    def _shown(self, page: Any, pixels: Array, bands: int | None) -> Array:
-        """Apply a page's tags to its samples (height, width, samples)."""
+    def _shown(self, page: Any, pixels: Array, bands: int | None, gap: float | None) -> Array:
+        """Apply a page's tags to its samples (height, width, samples). ``gap`` means no data."""
         pixels = pixels.astype(np.uint8) if pixels.dtype == bool else pixels
         # Samples of unequal depths, as in RGB565, come stretched.
         white = 255 if isinstance(page.bitspersample, tuple) else 2**page.bitspersample - 1
@@ -120,7 +115,9 @@ class Tiff:
             full = samples.stretched(pixels, white)
             if artwork or bands or _looks_like_alpha(full, full[..., index], associated):
                 alpha, pixels = full[..., index], np.delete(pixels, index, axis=2)
-        known = _known(pixels, (page.tags if _GDAL_NODATA in page.tags else self._first.tags))
+        # The tag is text, and often gives a float to six digits only.
+        tolerance = 2e-6 * (pixels.dtype.kind == "f")
+        known = gap is None or ~np.isclose(pixels, gap, tolerance, 0, equal_nan=True)
         if page.photometric == PHOTOMETRIC.PALETTE and not self._tinted:
             pixels = _looked_up(pixels[..., 0], page.colormap)
         else:
