@@ -3,6 +3,7 @@
 import shutil
 import unicodedata
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import imagecodecs
 import numpy as np
@@ -342,6 +343,16 @@ def test_omitted_tiles_are_gaps(tmp_path):
     options = {"shape": (16, 32), "dtype": "f4", "tile": (16, 16), "extratags": LOWEST_IS_NO_DATA}
     tifffile.imwrite(tmp_path / "a.tif", tiles, **options)
     assert_allclose(read_image(tmp_path / "a.tif"), 5, rtol=1e-5)
+
+
+def test_a_declared_gap_logs_nothing(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(tifffile.logger(), "disabled", False)  # The command turns it off.
+    page = (np.float32(GREY), {"extratags": LOWEST_IS_NO_DATA})
+    paths = [write_pages(tmp_path / "a.tif", page, page)] * 50
+    image_sizes(paths)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(read_image, paths))
+    assert (caplog.records, tifffile.logger().filters) == ([], [])
 
 
 @pytest.mark.parametrize("shape", [(12, 20, 3), (12, 20, 1), (12, 20, 7)])

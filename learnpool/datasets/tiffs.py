@@ -1,11 +1,15 @@
 """TIFF files, whose samples, pages and planes all become bands."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from logging import LogRecord
 from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import Image
-from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, logger
 
 from learnpool.backends import Array
 from learnpool.datasets import samples
@@ -15,6 +19,23 @@ SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PHOTOMETRIC, _GDAL_NODATA = 262, 42113
 _ALPHAS = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
 _FAX = (2, 3, 4)  # The CCITT compressions.
+_OPENING = ContextVar("opening", default=False)
+
+
+@contextmanager
+def _without_nodata_warnings() -> Iterator[None]:
+    """Hide what tifffile logs, in this call alone, about a tag that is read here."""
+
+    def passes(record: LogRecord) -> bool:
+        return not (_OPENING.get() and "GDAL_NODATA" in record.getMessage())
+
+    token = _OPENING.set(True)
+    logger().addFilter(passes)
+    try:
+        yield
+    finally:
+        logger().removeFilter(passes)
+        _OPENING.reset(token)
 
 
 def _sides(page: Any) -> tuple[int, int]:
@@ -54,6 +75,7 @@ def _looked_up(indices: Array, table: Array) -> Array:
 class Tiff:
     """An open TIFF, its upright ``size``, and its pages."""
 
+    @_without_nodata_warnings()
     def __init__(self, file: BinaryIO) -> None:
         # These dialects describe series that go on in other files.
         tiff = TiffFile(file, is_ome=False, is_mmstack=False, is_ndtiff=False)
