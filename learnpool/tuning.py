@@ -43,6 +43,8 @@ FEWEST_STEPS, FEWEST_PASSES, MOST_PASSES = 300, 8, 30
 """Regions need so many steps to move, and overfit after so many passes."""
 MIXING_REACH = 5.0
 """How far a mixing layer's weights may move, in units of their start, which is only noise."""
+STATISTICS_MEMORY = 0.9
+"""An inner layer's mean and scale follow the last ten batches, over which it has hardly moved."""
 
 
 def passes(images_a_feature: float) -> float:

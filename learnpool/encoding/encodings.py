@@ -26,6 +26,8 @@ class Encoding:
     channels_per_atom = 1
     unit_atoms = False
     """Whether learned atoms are scaled to unit length for this encoding."""
+    reads_patches = True
+    """If not, the products are passed in their place, which spares whitening them."""
 
     def encode(self, xp: Any, patches: Array, products: Array, atoms: Array) -> Array:
         """Return codes (n, channels) of whitened ``patches`` (n, length).
@@ -73,6 +75,8 @@ class Triangle(Encoding):
 class Hard(Encoding):
     """1 for the nearest atom, and 0 for the others."""
 
+    reads_patches = False
+
     def prepare(self, backend: Backend, atoms: Array) -> Prepool:
         half_norms = (atoms * atoms).sum(axis=1) / 2
         return lambda _, products, *bins: backend.prepool_labels(
@@ -87,6 +91,7 @@ class SoftThreshold(Encoding):
     threshold: float = 0.25
     channels_per_atom = 2
     unit_atoms = True
+    reads_patches = False
 
     def __post_init__(self) -> None:
         check_number("threshold", self.threshold)
@@ -102,6 +107,7 @@ class SparseEncoding(Encoding, ABC):
 
     channels_per_atom = 2
     unit_atoms = True
+    reads_patches = False
 
     @abstractmethod
     def solve(self, backend: Backend, products: Array, gram: Array) -> Array:

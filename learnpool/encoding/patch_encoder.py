@@ -333,7 +333,7 @@ class PatchEncoder(Encoder, TransformerMixin, HasParts):
         )
         prepool = self._encoding().prepare(backend, atoms)
         size, stride = int(self.patch_size), int(self.stride)
-        banks = [zca, backend.matmul(zca, atoms.T)]
+        banks = [zca] * self._encoding().reads_patches + [backend.matmul(zca, atoms.T)]
         whiten_and_project = backend.patch_filter(banks, size, stride, CONTRAST_REGULARISER, mean)
         n_rows, n_cols = self._positions(self.image_shape_)
         patch_bytes = 4 * (self.map_shape_[2] + len(mean))
@@ -353,9 +353,9 @@ class PatchEncoder(Encoder, TransformerMixin, HasParts):
             maps = backend.xp.zeros((len(pixels), *self.map_shape_[:2], n_codes), np.float32)
             for some, rows in product(spans(len(maps), n_images), strips):
                 lines = slice(rows.start * stride, (rows.stop - 1) * stride + size)
-                patches, products = whiten_and_project(backend.asarray(described[some, lines]))
-                prepool(patches, products, rows.start, n_rows, maps[some])
-                del patches, products  # The next strip then reuses their memory, still in cache.
+                filtered = whiten_and_project(backend.asarray(described[some, lines]))
+                prepool(filtered[0], filtered[-1], rows.start, n_rows, maps[some])
+                del filtered  # The next strip then reuses their memory, still in cache.
             return backend.xp.concatenate([maps, brightness(pixels)], axis=3) if levels else maps
 
         image_bytes = max(4 * math.prod(self.map_shape_), 8 * math.prod(self.image_shape_))

@@ -78,11 +78,14 @@ class LearnedPoolingClassifier(
         "fixed_smooth_max" or "excited_smooth_max". Its parameters train with the regions.
     window_pooling : str, PoolingFunction or WindowPooling, optional
         Such a function as a first stage, by default over windows of 2x2.
-    n_mixed_channels : int, optional
+    n_mixed_channels : int or tuple of int, optional
         Add ``relu(B v + b)`` at every position, with ``v`` the standardised root of the codes, and
-        learn regions for its output.
-    mixing_window : int
-        The side of the square of neighbouring positions whose channels make up ``v``.
+        learn regions for its output. A tuple gives several such layers.
+    mixing_window : int or tuple of int
+        The side of the square of neighbouring positions whose channels make up ``v``. Layers after
+        the first pad their input, and so keep its grid.
+    inner_pooling : str, PoolingFunction, WindowPooling, None or a tuple of those
+        What lies between two mixing layers. A function pools windows of 2x2.
     smoothness, region_l2 : float
         The penalties above. The default solver keeps regions smooth without them.
     penalties : sequence of Penalty
@@ -131,7 +134,7 @@ class LearnedPoolingClassifier(
     pooling_ : PoolingFunction
     window_pooling_ : WindowPooling or None
     mixing_ : Mixing or None
-        Its ``weights`` are (channels, mixed channels).
+        The first mixing layer. Its ``weights`` are (channels, mixed channels).
     root_ : int
     feature_mean_, feature_scale_ : ndarray (features,)
         Standardise the roots, as ``(root - mean) * scale``.
@@ -163,6 +166,7 @@ class LearnedPoolingClassifier(
     _parts: ClassVar = {
         "pooling": POOLING_FUNCTIONS,
         "window_pooling": POOLING_FUNCTIONS,
+        "inner_pooling": POOLING_FUNCTIONS,
         "solver": SOLVERS,
     }
 
@@ -172,8 +176,9 @@ class LearnedPoolingClassifier(
         *,
         pooling: str | PoolingFunction = "sum",
         window_pooling: str | PoolingFunction | WindowPooling | None = None,
-        n_mixed_channels: int | None = None,
-        mixing_window: int = 1,
+        n_mixed_channels: int | Sequence[int] | None = None,
+        mixing_window: int | Sequence[int] = 1,
+        inner_pooling: Any = "max",
         smoothness: float = 0.0,
         region_l2: float = 0.0,
         penalties: Sequence[Penalty] = (),
@@ -202,6 +207,7 @@ class LearnedPoolingClassifier(
         self.window_pooling = window_pooling
         self.n_mixed_channels = n_mixed_channels
         self.mixing_window = mixing_window
+        self.inner_pooling = inner_pooling
         self.smoothness = smoothness
         self.region_l2 = region_l2
         self.penalties = penalties

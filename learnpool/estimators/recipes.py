@@ -1,8 +1,10 @@
 """From a ``LearnedPoolingClassifier``'s parameters to a checked recipe, and its first layers."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
+
+import numpy as np
 
 from learnpool import tuning
 from learnpool._utils.validation import check_choice, check_count, check_number, choose_part
@@ -49,6 +51,27 @@ def _check_settings(model: Any) -> None:
         )
 
 
+def _each(name: str, value: Any, n: int, what: str) -> list[Any]:
+    values = list(value) if isinstance(value, tuple | list | np.ndarray) else n * [value]
+    if len(values) != n:
+        raise ValueError(f"{name} must be one value, or one for each of the {n} {what}: {value!r}.")
+    return values
+
+
+def _mixing_settings(model: Any) -> Iterable[tuple[int, int, Any]]:
+    """Return each mixing layer's width and window, and the pooling ahead of it."""
+    if (given := model.n_mixed_channels) is None:
+        return []
+    n = max(1, np.size(given))
+    widths = _each("n_mixed_channels", given, n, "layers")
+    windows = _each("mixing_window", model.mixing_window, n, "mixing layers")
+    poolings = _each("inner_pooling", model.inner_pooling, n - 1, "gaps between mixing layers")
+    for width, window in zip(widths, windows, strict=True):
+        check_count("n_mixed_channels", width)
+        check_count("mixing_window", window)
+    return zip(map(int, widths), map(int, windows), [None, *poolings], strict=True)
+
+
 def _start(model: Any, map_shape: Shape, seed: int) -> list[Layer]:
     """Return the layers up to the pooled features. Their order is decided here alone."""
     layers: list[Layer] = []
@@ -58,10 +81,10 @@ def _start(model: Any, map_shape: Shape, seed: int) -> list[Layer]:
 
     if model.window_pooling is not None:
         layers.append(Window.start(WindowPooling.of(model.window_pooling), shape(), seed))
-    if model.n_mixed_channels is not None:
-        check_count("n_mixed_channels", model.n_mixed_channels)
-        check_count("mixing_window", model.mixing_window)
-        layers.append(Mixing.start(shape(), model.n_mixed_channels, int(model.mixing_window), seed))
+    for index, (width, window, pooling) in enumerate(_mixing_settings(model)):
+        if pooling is not None:
+            layers.append(Window.start(WindowPooling.of(pooling), shape(), seed + 2 * index))
+        layers.append(Mixing.start(shape(), width, window, index > 0, seed + 3 * index))
     rows, cols, n_channels = shape()
     function = choose_part("pooling", model.pooling, PoolingFunction, POOLING_FUNCTIONS)
     weights = make_regions(

@@ -21,6 +21,9 @@ class Mixing(Layer):
 
     ``v`` holds ``(root - mean) * scale`` for ``window`` by ``window`` cells, one after another. The
     root is the square root, which for a rounded code is its byte.
+
+    An ``inner`` layer reads another's output. It takes no root, pads ``v`` with zeros to keep the
+    grid, and in training standardises each batch by its own mean and deviation.
     """
 
     weights: Array
@@ -28,25 +31,30 @@ class Mixing(Layer):
     mean: Array
     scale: Array
     window: int = 1
+    inner: bool = False
     makes_maps = True
 
     @classmethod
-    def start(cls, shape: Shape, n_mixed: int, window: int, seed: int) -> Self:
+    def start(cls, shape: Shape, n_mixed: int, window: int, inner: bool, seed: int) -> Self:
         """Return a random layer, which has yet to observe its input."""
         length = shape[2] * window**2
         weights = np.random.default_rng(seed).standard_normal((length, n_mixed), np.float32)
         bias, mean = np.zeros(n_mixed, np.float32), np.zeros(shape[2], np.float32)
-        return cls(weights / np.float32(length**0.5), bias, mean, mean + 1, window)
+        return cls(weights / np.float32(length**0.5), bias, mean, mean + 1, window, inner)
 
     def output_shape(self, shape: Shape) -> Shape:
         found = [array.shape for array in (self.weights, self.bias, self.mean, self.scale)]
         n_mixed = self.bias.size
         if found != [(shape[2] * self.window**2, n_mixed), (n_mixed,), shape[2:], shape[2:]]:
             raise ValueError(f"The mixing layer does not fit {shape[2]} channels.")
-        return (*sliding_windows(shape, self.window, 1, covering=False).grid, n_mixed)
+        grid = shape[:2] if self.inner else sliding_windows(shape, self.window, 1, False).grid
+        return (*grid, n_mixed)
 
     def members(self, shape: Shape) -> Array:
-        return sliding_windows(shape, self.window, 1, covering=False).members
+        # The padding's share goes to the edge.
+        margins = self.inner * np.array([(self.window - 1) // 2, self.window // 2])
+        cells = np.pad(np.arange(shape[0] * shape[1]).reshape(shape[:2]), margins, "edge")
+        return cells.reshape(-1)[sliding_windows(cells.shape, self.window, 1, False).members]
 
     def work(self, shape: Shape, n_images: int) -> int:
         length, n_mixed = self.weights.shape
@@ -67,50 +75,55 @@ class _MixingStage(Stage):
         }
         self._weights, self._bias, self._mean, self._scale = self._arrays.values()
         self.parameters = Parameter(self._weights[:, None]), Parameter(self._bias[None, None])
+        self.statistics = self._mean, self._scale
 
     def export(self) -> Mixing:
         return replace(self._layer, **{n: to_numpy(a).copy() for n, a in self._arrays.items()})
 
-    def _standardised(self, codes: Codes, measure: bool) -> Array:
-        rounded = codes.data.dtype == np.uint8
-        v = codes.data[codes.rows].astype(np.float32) if rounded else codes.values()
-        flat = v.reshape(-1, len(self._mean))
-        self._site.backend.standardise(flat, 1 if rounded else 2, self._mean, self._scale, measure)
+    def _standardised(self, codes: Codes, mean: Array, scale: Array, measure: bool) -> Array:
+        plain = self._layer.inner or codes.data.dtype == np.uint8
+        v = codes.data[codes.rows].astype(np.float32, copy=False) if plain else codes.values()
+        self._site.backend.standardise(v.reshape(-1, len(mean)), 2 - plain, mean, scale, measure)
         return v
 
     def _convolution(self, codes: Codes, quick: bool) -> Convolution:
-        backend = self._site.backend
+        backend, layer = self._site.backend, self._layer
         kind = (backend.byte_convolution if quick else None) or Convolution
-        return kind(backend, codes, self._site.shape[:2], self._layer.window, False)
+        return kind(backend, codes, self._site.shape[:2], layer.window, layer.inner)
 
     def forward(self, inputs: Codes, training: bool = False) -> tuple[Codes, Backward]:
-        backend, rounded = self._site.backend, inputs.data.dtype == np.uint8
+        backend, inner, rounded = self._site.backend, self._layer.inner, inputs.data.dtype == np.uint8
+        measure = training and inner
+        mean, scale = (a.copy() for a in self.statistics) if measure else self.statistics
         if rounded:
-            v = replace(inputs, floor=self._mean, gain=self._scale)
+            v = replace(inputs, floor=mean, gain=scale)
         else:
-            v = Codes.plain(backend.xp, self._standardised(inputs, measure=False))
-        convolution = self._convolution(v, self._site.quick and rounded)
+            v = Codes.plain(backend.xp, self._standardised(inputs, mean, scale, measure))
+        for running, batch in zip(self.statistics, (mean, scale), strict=True) if measure else ():
+            running += (1 - tuning.STATISTICS_MEMORY) * (batch - running)
+        convolution = self._convolution(v, self._site.quick and (rounded or inner))
 
         def backward(upstream: Array) -> Array:
             *gradients, passed = convolution.backward(upstream, self._site.passes_gradient)
             for parameter, gradient in zip(self.parameters, gradients, strict=True):
                 parameter.gradient = gradient.reshape(parameter.value.shape)
             if passed is not None:
-                values, slopes = (a.reshape(-1, len(self._mean)) for a in (v.data, passed))
-                backend.standardise_gradient(values, slopes, 2, self._mean, self._scale, False)
+                values, slopes = (a.reshape(-1, len(mean)) for a in (v.data, passed))
+                backend.standardise_gradient(values, slopes, 2 - inner, mean, scale, measure)
             return passed
 
         return Codes.plain(backend.xp, convolution.forward(self._weights, self._bias)), backward
 
     def observe(self, blocks: Iterator[Codes]) -> Iterator[Codes]:
-        if self._sample is None:
+        first = self._sample is None
+        if first or self._layer.inner:
             xp, seen = self._site.backend.xp, [next(blocks)]
             n_images = -(-tuning.SAMPLED_POSITIONS // seen[0].data.shape[1])
             while sum(len(c.rows) for c in seen) < n_images and (more := next(blocks, None)):
                 seen.append(more)
             data = xp.concatenate([codes.data[codes.rows] for codes in seen])[:n_images]
             sample = replace(seen[0], data=data, rows=xp.arange(len(data)))
-            self._sample = Codes.plain(xp, self._standardised(sample, measure=True))
+            self._sample = Codes.plain(xp, self._standardised(sample, self._mean, self._scale, first))
             blocks = chain(seen, blocks)
         return super().observe(blocks)
 
