@@ -19,10 +19,10 @@ FEWEST_TO_CALIBRATE = 20
 
 # ---- The objective
 
-ALPHA, MIXED_ALPHA = (0.5, 0.5), (4.0, 10.0)
-"""Automatic penalties over sqrt(features) / images: in training, and for the final classifier.
+ALPHAS = ((0.5, 0.5), (4.0, 10.0), (10.0, 10.0))
+"""Automatic penalties over sqrt(features) / images, in training and for the final classifier.
 
-Mixed features already fit the training images, so they need more.
+They are for no, one and more mixing layers, which fit the training images ever better.
 """
 ALPHA_STEP, MOST_ALPHA_STEPS = 2.5, 8
 """The validation loss is close to a parabola over three such steps."""
@@ -37,12 +37,20 @@ MOMENTUM, WARM_UP = 0.9, 0.05
 """The rate rises over the first steps, while the preconditioners are still rough."""
 GRADIENT_MEMORY = 0.99
 """A step is sized by about the last hundred gradients, so that one odd batch does not matter."""
-SMALLEST_BATCH, LARGEST_BATCH, BATCHES_A_PASS = 32, 256, 32
-"""Smaller batches are mostly dispatch, and larger ones leave too few steps."""
+BATCHES_A_PASS, BATCH_SIZES, DEEP_BATCH_SIZES = 32, (32, 256), (64, 512)
+"""Small batches are mostly the cost of the update, which is larger for several mixing layers."""
 FEWEST_STEPS, FEWEST_PASSES, MOST_PASSES = 300, 8, 30
 """Regions need so many steps to move, and overfit after so many passes."""
-MIXING_REACH = 5.0
-"""How far a mixing layer's weights may move, in units of their start, which is only noise."""
+DEEP_PASSES = 12
+"""Several mixing layers take seconds a pass, and gain little from two or three more."""
+PASSES_A_VIEW, IMAGES_SHOWN = 2.5, 40_000
+"""A small set gains from more passes while its views are fresh, up to so many images in all."""
+AUTOMATIC_ENCODINGS, AUTOMATIC_VIEWS = 200_000, (2, 32)
+"""Views are cheapest, and worth the most, where images are few."""
+MIXING_REACH, MIXING_MOMENTUM = 4.0, 0.6
+"""A mixing layer's rate times the root of the steps. Orthogonalised steps bear little momentum."""
+NEWTON_SCHULZ, NEWTON_SCHULZ_ROUNDS = (3.4445, -4.775, 2.0315), 3
+"""Muon's polynomial (Jordan et al. 2024). The weakest directions are noise, and may stay weak."""
 STATISTICS_MEMORY = 0.9
 """An inner layer's mean and scale follow the last ten batches, over which it has hardly moved."""
 
@@ -69,20 +77,27 @@ SAMPLE_SIZE, RANK = 2048, 256
 FINAL_SAMPLE_SIZE, FINAL_RANK = 4096, 512
 """The same for the final classifier, whose many iterations repay a better estimate."""
 SAMPLED_POSITIONS = 16_384
-"""Several times the length of a mixing layer's input, whose covariance they give."""
+"""Enough for the mean and scale of a mixing layer's input, also in a sparse channel."""
 LEAST_DAMPING = 1e-4
 """Stands in for the penalty's curvature when alpha is 0."""
 UNBLURRED = 0.02
 """The share of a gradient's finest detail that survives a blur, so that every map is reachable."""
-INPUT_DAMPING, GRADIENT_DAMPING = 0.05, 0.01
-"""Shares of the mean eigenvalue, below which a direction of a mixing layer is mostly noise."""
-SCATTER_INTERVAL, SCATTER_MEMORY = 8, 0.9
-"""The gradients' scatter changes slowly, and costs as much as a step's other preconditioning."""
 
 # ---- The default classifier
 
 FEWEST_IMAGES_TO_MIX, MIXED_CHANNELS = 500, 256
 """Mixing draws level at 300 CIFAR-10 images, and gains two points at 500."""
+FEWEST_IMAGES_FOR_DEPTH, FEWEST_A_CLASS_FOR_DEPTH = 2000, 50
+"""Unaugmented, depth loses 2 points on 500 CIFAR-10 images, and gains 2 on 3,000. On photographs
+it draws level near 1,600."""
+SMALLEST_GRID_FOR_DEPTH = 6
+"""A smaller one has no room for two windows of 3x3 and a pooling."""
+DEEP = {
+    "n_mixed_channels": (64, 128, 256),
+    "mixing_window": (1, 3, 3),
+    "inner_pooling": (None, "average"),
+}
+"""A narrow first layer lets the dictionary be large, and the windows of 3x3 cheap."""
 TRIAL_IMAGES, TRIAL_JUDGED, TRIAL_FOLDS, TRIAL_FEWEST_A_CLASS = 1500, 200, 3, 6
 TRIAL_STEPS, TRIAL_PASSES = 60, (6, 30)
 """The trial looks only for large differences, and must cost less than the fit."""

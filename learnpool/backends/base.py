@@ -93,6 +93,10 @@ class Backend(ABC):
     def asarray(self, array: Array, dtype: Any = None) -> Array:
         """Return a contiguous array on this device, copying only when it has to."""
 
+    def empty(self, *shape: int) -> Array:
+        """Return float32 that is not yet written."""
+        return self.xp.empty(shape, np.float32)
+
     @abstractmethod
     def holds(self, array: Array) -> bool:
         """Tell whether ``array`` is on this device."""

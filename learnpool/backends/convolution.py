@@ -62,7 +62,7 @@ class Convolution:
         xp, n_positions = self.backend.xp, self.out_grid[0] * self.out_grid[1]
         self._weights = weights
         self._size = max(1, self.backend.block_bytes // (4 * n_positions * sum(weights.shape)))
-        self._out = xp.empty((len(self.codes.rows), n_positions, len(bias)), np.float32)
+        self._out = self.backend.empty(len(self.codes.rows), n_positions, len(bias))
 
         def mix(block: slice) -> None:
             out = self._out[block].reshape(-1, len(bias))

@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 import time
+import warnings
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -189,6 +190,7 @@ def main() -> None:
     """Run the command, and give a user's mistake one line."""
     os.environ["MPLBACKEND"] = "agg"
     keep_freed_blocks()
+    warnings.formatwarning = lambda text, *_, **__: f"learnpool: {printable(str(text))}\n"
     # What tifffile logs about a damaged file, our own error says.
     logging.getLogger("tifffile").disabled = True
     try:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import psutil
 from rich.table import Table
+from scipy.special import softmax
 from sklearn.base import BaseEstimator
 
 from learnpool import __version__
@@ -49,6 +50,10 @@ def _metrics(request: Request, experiment: Experiment, seconds: dict[str, float]
         "dataset": request.dataset,
         "source": experiment.source,
         "accuracy": np.mean(accuracies[LEARNED]),
+        "confidence": np.mean(
+            [softmax(run[LEARNED].scores, axis=1).max(axis=1).mean() for run in experiment.runs],
+            dtype=float,
+        ),
         "baselines": {name: np.mean(each) for name, each in accuracies.items() if name != LEARNED},
         "splits": accuracies,
         "seconds": seconds,

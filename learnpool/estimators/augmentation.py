@@ -1,11 +1,12 @@
 """Augmentation: what users ask for, and how it is divided between images and stored codes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from learnpool import tuning
 from learnpool._utils.validation import check_choice, check_count, check_number
 from learnpool.backends import Array, Pairing, namespace
 from learnpool.training.variations import Variations
@@ -58,9 +59,9 @@ class Augmentation:
         Mirror left and right, and average each prediction with that of the mirror image.
     shift : float
         Move the maps by whole cells, up to this share of each side. That costs nothing.
-    n_views : int
+    n_views : int or "auto"
         Encode every image this many times, at shifts within a cell. Each takes the time and the
-        memory of the first.
+        memory of the first. "auto" aims at 200,000 encodings in all, with 2 to 32 views.
     zoom : float
         The views after the first are enlarged by up to about this share, or shrunk a little less.
     mask : float
@@ -69,13 +70,13 @@ class Augmentation:
 
     mirror: bool = False
     shift: float = 0.0
-    n_views: int = 1
+    n_views: Any = 1
     zoom: float = 0.0
     mask: float = 0.0
 
     def __post_init__(self) -> None:
         check_choice("mirror", self.mirror, (True, False))
-        check_count("n_views", self.n_views)
+        check_count("n_views, unless 'auto',", 1 if self.n_views == "auto" else self.n_views)
         check_number("shift", self.shift, below=1)
         check_number("mask", self.mask, below=1)
         check_number("zoom", self.zoom, below=1)
@@ -96,6 +97,11 @@ class Augmentation:
                 f"{augment!r}."
             )
         return cls(mirror="mirror" in names, shift=_USUAL_SHIFT * ("shift" in names))
+
+    def settled(self, n_images: int) -> "Augmentation":
+        """Return a copy whose ``n_views`` is a number."""
+        usual = int(np.clip(tuning.AUTOMATIC_ENCODINGS // n_images, *tuning.AUTOMATIC_VIEWS))
+        return replace(self, n_views=usual) if self.n_views == "auto" else self
 
     def n_encodings(self, pairing: Pairing | None) -> int:
         """Return how many times an image is encoded."""

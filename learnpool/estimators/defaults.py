@@ -54,7 +54,9 @@ def encoder_for(model: Any, image_shape: tuple[int, ...]) -> Any:
     return default_encoder(image_shape, **vars(given)) if isinstance(given, Default) else given
 
 
-def default_classifiers(targets: Classes, **changes: Any) -> list[LearnedPoolingClassifier]:
+def default_classifiers(
+    targets: Classes, map_shape: tuple[int, ...], **changes: Any
+) -> list[LearnedPoolingClassifier]:
     """Return the usual choice for these targets and then its rivals, with ``changes``.
 
     Mixing suits textures and objects. A small defect drowns in it, and is best found by a maximum.
@@ -66,12 +68,21 @@ def default_classifiers(targets: Classes, **changes: Any) -> list[LearnedPooling
     if counts.sum() >= tuning.FEWEST_IMAGES_TO_MIX and not unmixed:
         # Mixing learns a rare class by heart, however many images of one other class there are.
         leads = counts[:-1].sum() + counts[-2] >= tuning.FEWEST_IMAGES_TO_MIX
-        usual.insert(0 if leads else len(usual), {"n_mixed_channels": tuning.MIXED_CHANNELS})
+        deep = (
+            counts[:-1].sum() + counts[-2] >= tuning.FEWEST_IMAGES_FOR_DEPTH
+            and np.median(counts) >= tuning.FEWEST_A_CLASS_FOR_DEPTH
+            and min(map_shape[:2]) >= tuning.SMALLEST_GRID_FOR_DEPTH
+            and not changes.keys() & {*tuning.DEEP, "init_regions", "window_pooling"}
+        )
+        mixed = tuning.DEEP if deep else {"n_mixed_channels": tuning.MIXED_CHANNELS}
+        usual.insert(0 if leads else len(usual), mixed)
     changed = [LearnedPoolingClassifier(**settings).set_params(**changes) for settings in usual]
     return list({repr((c.n_mixed_channels, c.pooling)): c for c in changed}.values())
 
 
-def candidates(model: Any, targets: Classes) -> list[LearnedPoolingClassifier]:
+def candidates(
+    model: Any, targets: Classes, map_shape: tuple[int, ...] = (1, 1)
+) -> list[LearnedPoolingClassifier]:
     """Return a copy of an ``ImageClassifier``'s own classifier, or else the defaults."""
     given = DefaultClassifier() if model.classifier is None else model.classifier
     if not isinstance(given, LearnedPoolingClassifier | Default):
@@ -80,7 +91,7 @@ def candidates(model: Any, targets: Classes) -> list[LearnedPoolingClassifier]:
             "Pipeline of PatchEncoder, FixedPooling and that classifier."
         )
     found = (
-        default_classifiers(targets, **vars(given))
+        default_classifiers(targets, map_shape, **vars(given))
         if isinstance(given, Default)
         else [clone(given)]
     )

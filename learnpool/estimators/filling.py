@@ -70,9 +70,12 @@ def encoded(models: Sequence[Any], X: Any, y: Any, groups: Any = None) -> Iterat
     model = models[0]
     check_choice("round_codes", model.round_codes, (True, False))
     dtype = np.uint8 if model.round_codes else np.float32
-    augmentation, folder = Augmentation.of(model.augment), cache_folder(model.memory)
     X = X if isinstance(X, Source) or are_paths(X) else check_images(X, as_given=True)
     targets = Classes.of(y, len(X))
+    augmentation, folder = (
+        Augmentation.of(model.augment).settled(len(X)),
+        cache_folder(model.memory),
+    )
     classifiers = [classifier for each in models for classifier in candidates(each, targets)]
     if augmentation != Augmentation():
         if not all(isinstance(c.solver, SGD) or c.solver == "sgd" for c in classifiers):
@@ -99,7 +102,8 @@ def encoded(models: Sequence[Any], X: Any, y: Any, groups: Any = None) -> Iterat
 
         @cache
         def reserve(shape: tuple[int, ...]) -> Table:
-            needs = zip(*(needs_of(c, backend, shape, targets) for c in classifiers), strict=True)
+            each = (c for other in models for c in candidates(other, targets, shape))
+            needs = zip(*(needs_of(c, backend, shape, targets) for c in each), strict=True)
             n_rows = len(source) * augmentation.n_encodings(encoder.pairing)
             return stack.enter_context(
                 job.budget.table((n_rows, *shape), dtype, Needs(*map(max, needs)))

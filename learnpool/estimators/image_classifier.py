@@ -30,8 +30,9 @@ class ImageClassifier(ScoringClassifier, HasParts):
     encoder : transformer from images to maps, optional
         By default a ``PatchEncoder`` that suits the size of the images.
     classifier : LearnedPoolingClassifier, optional
-        By default one that mixes channels from 500 images on, unless a short trial on the
-        training images shows plain sum or max regions to be clearly better.
+        By default one that mixes channels from 500 images on, and in three layers from 2,000,
+        unless a short trial on the training images shows plain sum or max regions to be clearly
+        better.
     augment : "mirror", "shift", a list of those, or Augmentation, optional
         Mirroring is wrong for digits, text, and wherever left and right matter.
     class_weight : "balanced" or dict, optional
@@ -135,7 +136,9 @@ class ImageClassifier(ScoringClassifier, HasParts):
 def fit_encoded(model: ImageClassifier, codes: Encoded) -> None:
     """Choose and fit the model's classifier, and set its fitted attributes."""
     job, encoder, source, data, seed = codes
-    chosen = choose_classifier(job, data, candidates(model, data.targets), seed)
+    chosen = choose_classifier(
+        job, data, candidates(model, data.targets, data.store.map_shape), seed
+    )
     classifier = configured(model, chosen, seed)
     fit_store(classifier, job, data, draw_seed(classifier.random_state))
     model.__dict__.update(

@@ -46,14 +46,19 @@ from learnpool.training.splitting import join_groups
 from learnpool.training.targets import Classes
 
 
-def _view(kind: type[Layer], field: str | None = None) -> Any:
+def _view(kind: Any, field: str | None = None) -> Any:
     """Return an attribute that shows the first layer of a kind, or a field of it, or else None."""
 
     def get(model: Any) -> Any:
         layer = next((layer for layer in model.layers_ if isinstance(layer, kind)), None)
         return getattr(layer, field) if layer and field else layer
 
-    return property(get)
+    def put(model: Any, value: Any) -> None:
+        changes = {str(field): value}
+        each = (replace(old, **changes) if isinstance(old, kind) else old for old in model.layers_)
+        model.layers_ = tuple(each)
+
+    return property(get, put if field else None)
 
 
 class LearnedPoolingClassifier(
@@ -96,7 +101,8 @@ class LearnedPoolingClassifier(
         The final classifier's penalty, where it is not ``alpha``.
     root : {"auto", 1, 2, 4}
         The degree of the root of the pooled features. "auto" is 4 for 64 or more unmixed
-        channels, with at most 20 classes or in batches, and otherwise 2.
+        channels, with at most 20 classes or in batches, 1 after several mixing layers, and
+        otherwise 2.
     standardize : bool
         Whether features are standardised while regions train. The final classifier's always are.
     loss : {"softmax", "squared_hinge"}

@@ -79,11 +79,16 @@ def _start(model: Any, map_shape: Shape, seed: int) -> list[Layer]:
     def shape() -> Shape:
         return shapes(layers, map_shape)[-1]
 
-    if model.window_pooling is not None:
-        layers.append(Window.start(WindowPooling.of(model.window_pooling), shape(), seed))
+    def add_window(name: str, value: Any, seed: int) -> None:
+        try:
+            if value is not None:
+                layers.append(Window.start(WindowPooling.of(value), shape(), seed))
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from None
+
+    add_window("window_pooling", model.window_pooling, seed)
     for index, (width, window, pooling) in enumerate(_mixing_settings(model)):
-        if pooling is not None:
-            layers.append(Window.start(WindowPooling.of(pooling), shape(), seed + 2 * index))
+        add_window("inner_pooling", pooling, seed + 2 * index)
         layers.append(Mixing.start(shape(), width, window, index > 0, seed + 3 * index))
     rows, cols, n_channels = shape()
     function = choose_part("pooling", model.pooling, PoolingFunction, POOLING_FUNCTIONS)
@@ -97,26 +102,28 @@ def _start(model: Any, map_shape: Shape, seed: int) -> list[Layer]:
 def recipe_of(model: Any, map_shape: Shape, n_classes: int, seed: int) -> Recipe:
     """Check every parameter, and settle what is automatic."""
     _check_settings(model)
-    layers, mixed = _start(model, map_shape, seed), model.n_mixed_channels is not None
+    layers = _start(model, map_shape, seed)
+    depth = sum(isinstance(layer, Mixing) for layer in layers)
     functions = [layer.function for layer in layers if hasattr(layer, "function")]
     trained = any(function.trained for function in functions)
-    if model.channel_batch_size and (mixed or any(f.joins_channels for f in functions)):
+    if model.channel_batch_size and (depth or any(f.joins_channels for f in functions)):
         raise ValueError(
             "channel_batch_size keeps channels apart, so it cannot be combined with "
             "n_mixed_channels or with a pooling function that looks across channels."
         )
     if model.n_channel_splits > 1 and trained:
         raise ValueError("n_channel_splits above 1 needs pooling functions that do not train.")
-    many_codes = map_shape[2] >= tuning.FOURTH_ROOT_CHANNELS and not mixed
+    many_codes = map_shape[2] >= tuning.FOURTH_ROOT_CHANNELS and not depth
     suits = n_classes <= tuning.FOURTH_ROOT_CLASSES or model.channel_batch_size
+    root = 1 if depth > 1 else 4 if many_codes and suits else 2
     named = (Smoothness(model.smoothness), RegionL2(model.region_l2))
     return Recipe(
         layers=tuple(layers),
         n_features=math.prod(shapes(layers, map_shape)[-1]),
-        trains=trained or mixed or not model.freeze_regions,
-        mixed=mixed,
+        trains=trained or depth > 0 or not model.freeze_regions,
+        depth=depth,
         seed=seed,
-        root=(4 if many_codes and suits else 2) if model.root == "auto" else int(model.root),
+        root=root if model.root == "auto" else int(model.root),
         penalties=(*(penalty for penalty in named if penalty.strength), *model.penalties),
         final_alpha=model.alpha if model.final_alpha is None else model.final_alpha,
         solver=choose_part("solver", model.solver, Solver, SOLVERS),

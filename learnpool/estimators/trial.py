@@ -44,7 +44,9 @@ def _mistakes(
     n_passes = np.clip(
         tuning.TRIAL_STEPS // SGD().n_batches(folds[0].n_train), *tuning.TRIAL_PASSES
     )
-    trial = clone(classifier).set_params(early_stopping=False, max_iter=n_passes, calibrate=False)
+    trial = clone(classifier).set_params(
+        early_stopping=False, max_iter=int(n_passes), calibrate=False
+    )
     for fold in folds:
         kept = np.arange(len(fold.rows)) < fold.n_train
         fit_store(trial, job, fold.take(kept), seed)

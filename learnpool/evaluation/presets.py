@@ -2,6 +2,7 @@
 
 import os
 
+from learnpool import tuning
 from learnpool._utils.validation import check_choice
 from learnpool.encoding import ObjectBank, PatchEncoder
 from learnpool.estimators.augmentation import Augmentation
@@ -31,17 +32,16 @@ def _cifar_paper(dataset: str) -> ImageClassifier:
 
 
 def _cifar(name: str) -> ImageClassifier:
-    n_atoms, n_views, n_mixed, n_passes = (
-        (122, 4, 256, 16) if name == "fast" else (250, 14, 640, 60)
+    classifier = LearnedPoolingClassifier(early_stopping=False).set_params(**tuning.DEEP)
+    n_atoms, augment = 122, Augmentation(mirror=True, n_views="auto", zoom=0.2, mask=0.3)
+    if name == "best":
+        classifier.set_params(n_mixed_channels=(128, 256, 512), max_iter=44)
+        n_atoms, augment = 250, Augmentation(mirror=True, n_views=14, zoom=0.25, mask=0.45)
+    # With six channels of brightness, the channels fill whole vectors.
+    encoder = PatchEncoder(
+        n_atoms, patch_size=4, grid_shape=8, brightness_levels=2, n_patches=100_000
     )
-    return ImageClassifier(
-        # With six channels of brightness, the channels fill whole vectors.
-        PatchEncoder(n_atoms, patch_size=5, grid_shape=8, brightness_levels=2),
-        LearnedPoolingClassifier(
-            n_mixed_channels=n_mixed, mixing_window=2, max_iter=n_passes, early_stopping=False
-        ),
-        augment=Augmentation(mirror=True, n_views=n_views, zoom=0.2, mask=0.35 * (name == "best")),
-    )
+    return ImageClassifier(encoder, classifier, augment=augment)
 
 
 def _sports(name: str, detectors: str | os.PathLike[str]) -> ImageClassifier:

@@ -40,7 +40,7 @@ class Site(NamedTuple):
     n_groups: int = 1
     penalties: Sequence[Penalty] = ()
     quick: bool = False
-    """Whether factors may be rounded to 8 bits, as they may until a model is fitted."""
+    """Whether factors may be rounded to 8 bits, as they may while the layers train."""
     passes_gradient: bool = False
     """Whether anything before this stage wants a gradient."""
 

@@ -84,6 +84,6 @@ class LinearStage(Stage):
 
     def steps(self, pace: Pace) -> list[Step]:
         return [
-            lambda gradient: (self.whiten(gradient), self._rate),
-            lambda gradient: (gradient, 0.5),
+            lambda gradient: (self.whiten(gradient), self._rate, tuning.MOMENTUM),
+            lambda gradient: (gradient, 0.5, tuning.MOMENTUM),
         ]

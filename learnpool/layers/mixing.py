@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import chain
-from typing import Any, Self
+from itertools import chain, islice
+from typing import Self
 
 import numpy as np
 
 from learnpool import tuning
-from learnpool.backends import Array, Codes, to_numpy
+from learnpool.backends import Array, Codes, spans, to_numpy
 from learnpool.backends.convolution import Convolution
 from learnpool.layers.base import Backward, Layer, Parameter, Shape, Site, Stage
-from learnpool.layers.preconditioners import Mixed, Normalised, Pace, Step
+from learnpool.layers.preconditioners import Normalised, Orthogonalised, Pace, Step
 from learnpool.pooling.windows import sliding_windows
 
 
@@ -57,9 +57,8 @@ class Mixing(Layer):
         return cells.reshape(-1)[sliding_windows(cells.shape, self.window, 1, False).members]
 
     def work(self, shape: Shape, n_images: int) -> int:
-        length, n_mixed = self.weights.shape
-        rows = tuning.SAMPLED_POSITIONS + n_images * shape[0] * shape[1] + 8 * length + 16 * n_mixed
-        return super().work(shape, n_images) + 4 * length * rows
+        n_inputs = (n_images * shape[0] * shape[1] + tuning.SAMPLED_POSITIONS) * shape[2]
+        return super().work(shape, n_images) + 12 * n_inputs + 64 * self.weights.size
 
     def stage(self, site: Site) -> Stage:
         return _MixingStage(self, site)
@@ -67,8 +66,7 @@ class Mixing(Layer):
 
 class _MixingStage(Stage):
     def __init__(self, layer: Mixing, site: Site) -> None:
-        self._layer, self._site = layer, site
-        self._sample: Any = None
+        self._layer, self._site, self._observed = layer, site, False
         self._arrays = {
             name: site.backend.asarray(getattr(layer, name), np.float32).copy()
             for name in ("weights", "bias", "mean", "scale")
@@ -81,18 +79,30 @@ class _MixingStage(Stage):
         return replace(self._layer, **{n: to_numpy(a).copy() for n, a in self._arrays.items()})
 
     def _standardised(self, codes: Codes, mean: Array, scale: Array, measure: bool) -> Array:
-        plain = self._layer.inner or codes.data.dtype == np.uint8
-        v = codes.data[codes.rows].astype(np.float32, copy=False) if plain else codes.values()
-        self._site.backend.standardise(v.reshape(-1, len(mean)), 2 - plain, mean, scale, measure)
+        backend, plain = self._site.backend, self._layer.inner or codes.data.dtype == np.uint8
+        v = backend.empty(len(codes.rows), *codes.data.shape[1:])
+
+        def read(block: slice) -> None:
+            # An inner layer's codes are all of their array, and have no floor or gain.
+            part = replace(codes, rows=codes.rows[block])
+            v[block] = (
+                codes.data[block]
+                if self._layer.inner
+                else codes.data[part.rows]
+                if plain
+                else part.values()
+            )
+
+        backend.map(read, spans(len(v), backend.block_bytes // v[0].nbytes))
+        backend.standardise(v.reshape(-1, len(mean)), 2 - plain, mean, scale, measure)
         return v
 
-    def _convolution(self, codes: Codes, quick: bool) -> Convolution:
-        backend, layer = self._site.backend, self._layer
-        kind = (backend.byte_convolution if quick else None) or Convolution
-        return kind(backend, codes, self._site.shape[:2], layer.window, layer.inner)
-
     def forward(self, inputs: Codes, training: bool = False) -> tuple[Codes, Backward]:
-        backend, inner, rounded = self._site.backend, self._layer.inner, inputs.data.dtype == np.uint8
+        backend, inner, rounded = (
+            self._site.backend,
+            self._layer.inner,
+            inputs.data.dtype == np.uint8,
+        )
         measure = training and inner
         mean, scale = (a.copy() for a in self.statistics) if measure else self.statistics
         if rounded:
@@ -101,7 +111,10 @@ class _MixingStage(Stage):
             v = Codes.plain(backend.xp, self._standardised(inputs, mean, scale, measure))
         for running, batch in zip(self.statistics, (mean, scale), strict=True) if measure else ():
             running += (1 - tuning.STATISTICS_MEMORY) * (batch - running)
-        convolution = self._convolution(v, self._site.quick and (rounded or inner))
+        quick = backend.byte_convolution if self._site.quick and (rounded or inner) else None
+        convolution = (quick or Convolution)(
+            backend, v, self._site.shape[:2], self._layer.window, inner
+        )
 
         def backward(upstream: Array) -> Array:
             *gradients, passed = convolution.backward(upstream, self._site.passes_gradient)
@@ -110,28 +123,24 @@ class _MixingStage(Stage):
             if passed is not None:
                 values, slopes = (a.reshape(-1, len(mean)) for a in (v.data, passed))
                 backend.standardise_gradient(values, slopes, 2 - inner, mean, scale, measure)
-            return passed
+            return None if passed is None else passed.reshape(v.data.shape)
 
         return Codes.plain(backend.xp, convolution.forward(self._weights, self._bias)), backward
 
     def observe(self, blocks: Iterator[Codes]) -> Iterator[Codes]:
-        first = self._sample is None
-        if first or self._layer.inner:
-            xp, seen = self._site.backend.xp, [next(blocks)]
+        if not self._observed:
+            xp, seen, self._observed = self._site.backend.xp, [next(blocks)], True
             n_images = -(-tuning.SAMPLED_POSITIONS // seen[0].data.shape[1])
-            while sum(len(c.rows) for c in seen) < n_images and (more := next(blocks, None)):
-                seen.append(more)
+            seen += islice(blocks, n_images // len(seen[0].rows))
             data = xp.concatenate([codes.data[codes.rows] for codes in seen])[:n_images]
-            sample = replace(seen[0], data=data, rows=xp.arange(len(data)))
-            self._sample = Codes.plain(xp, self._standardised(sample, self._mean, self._scale, first))
+            self._standardised(
+                replace(seen[0], data=data, rows=xp.arange(len(data))),
+                self._mean,
+                self._scale,
+                True,
+            )
             blocks = chain(seen, blocks)
         return super().observe(blocks)
 
     def steps(self, pace: Pace) -> list[Step]:
-        windows = self._convolution(self._sample, quick=False).windows(slice(None))
-        self._mixed = Mixed(pace.backend, windows, len(self._bias))
-        reach = tuning.MIXING_REACH / len(self._weights) ** 0.5
-        return [Normalised(pace, reach, self._mixed), Normalised(pace, pace.reach)]
-
-    def renew(self, pace: Pace, n_passes: int) -> None:
-        self._mixed.renew()
+        return [Orthogonalised(pace, self._weights), Normalised(pace, pace.reach)]

@@ -9,8 +9,8 @@ from scipy.linalg import expm
 from learnpool import tuning
 from learnpool.backends import Array, Backend
 
-Step = Callable[[Array], tuple[Array, Array]]
-"""From a parameter's gradient to the direction of its step, and the rate for each group."""
+Step = Callable[[Array], tuple[Array, Array, float]]
+"""From a gradient to the direction of a step, its rate for each group, and its momentum."""
 
 
 class Pace(NamedTuple):
@@ -39,14 +39,14 @@ class Normalised:
         )
         self._mean_square, self._n_calls = 0.0, 0
 
-    def __call__(self, gradient: Array) -> tuple[Array, Array]:
+    def __call__(self, gradient: Array) -> tuple[Array, Array, float]:
         xp, memory = self._xp, tuning.GRADIENT_MEMORY
         gradient = self._precondition(gradient) if self._precondition else gradient
         square = xp.einsum("ogi,ogi->g", gradient, gradient) / gradient[:, 0].size
         self._mean_square += (1 - memory) * (square - self._mean_square)
         self._n_calls += 1
         size = xp.sqrt(self._mean_square / (1 - memory**self._n_calls)) + 1e-12
-        return gradient, self._length / size
+        return gradient, self._length / size, tuning.MOMENTUM
 
 
 class Covariance:
@@ -111,37 +111,31 @@ class Blur:
         return blurred.reshape(weights.shape)
 
 
-class Mixed:
-    """Whitens the gradient (channels, 1, mixed) of a mixing layer on both sides.
+class Orthogonalised:
+    """A ``Step`` for a matrix, which moves it about equally in all directions, as Muon does.
 
-    One side is the inverse covariance of the layer's ``inputs``. The other is the inverse root of
-    the recent gradients' own scatter, as in Shampoo, so that the mixed channels move apart.
+    The ``weights`` (inputs, outputs) are kept at the length of their start. What follows them is
+    standardised, so their length would only slow the steps down.
     """
 
-    def __init__(self, backend: Backend, inputs: Array, n_mixed: int) -> None:
-        self._backend, self._n_calls = backend, 0
-        scatter = backend.matmul(inputs.T, inputs)
-        self._before = self._inverse_power(scatter, tuning.INPUT_DAMPING, 1.0)
-        self._scatter = backend.xp.zeros((n_mixed, n_mixed), np.float32)
-        self._after: Array = None
+    def __init__(self, pace: Pace, weights: Array) -> None:
+        self._backend, self._weights, self._velocity = pace.backend, weights, 0 * weights
+        self._rate = pace.rate * tuning.MIXING_REACH
+        self._eye = pace.backend.xp.eye(min(weights.shape), dtype=np.float32)
 
-    def _inverse_power(self, scatter: Array, damping: float, power: float) -> Array:
-        xp = self._backend.xp
-        values, vectors = (part[0] for part in self._backend.eigh(scatter[None]))
-        values = xp.maximum(values, 0)
-        gains = (values / (values.mean() + 1e-30) + damping) ** -power
-        gains /= gains.mean()
-        return self._backend.asarray(self._backend.matmul(vectors * gains, vectors.T), np.float32)
-
-    def renew(self) -> None:
-        """Take in the gradients so far. This waits for a GPU."""
-        if self._n_calls:
-            self._after = self._inverse_power(self._scatter, tuning.GRADIENT_DAMPING, 0.5)
-
-    def __call__(self, gradient: Array) -> Array:
-        matmul = self._backend.matmul
-        whitened = matmul(self._before, gradient[:, 0])
-        if self._n_calls % tuning.SCATTER_INTERVAL == 0:
-            self._scatter = tuning.SCATTER_MEMORY * self._scatter + matmul(whitened.T, whitened)
-        self._n_calls += 1
-        return (whitened if self._after is None else matmul(whitened, self._after))[:, None]
+    def __call__(self, gradient: Array) -> tuple[Array, Array, float]:
+        xp, matmul, weights = self._backend.xp, self._backend.matmul, self._weights
+        weights *= xp.sqrt(weights.shape[1] / xp.einsum("io,io->", weights, weights))
+        self._velocity += gradient[:, 0]
+        self._velocity *= tuning.MIXING_MOMENTUM
+        ahead, wide = self._velocity + gradient[:, 0], len(weights) < weights.shape[1]
+        # Newton and Schulz's rounds need only the small Gram matrix.
+        gram = matmul(ahead, ahead.T) if wide else matmul(ahead.T, ahead)
+        square = (gram * self._eye).sum() + 1e-30
+        gram, total = gram / square, None
+        for left in reversed(range(tuning.NEWTON_SCHULZ_ROUNDS)):
+            a, b, c = tuning.NEWTON_SCHULZ
+            factor = a * self._eye + b * gram + c * matmul(gram, gram)
+            total = factor / xp.sqrt(square) if total is None else matmul(total, factor)
+            gram = matmul(factor, matmul(gram, factor)) if left else gram
+        return (matmul(total, ahead) if wide else matmul(ahead, total))[:, None], self._rate, 0.0

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from learnpool.backends import Array
+from learnpool.layers import Window
 from learnpool.plotting.common import new_axes, regions_and_encoder
 from learnpool.pooling import PerChannel, PerMember
 
@@ -22,10 +23,12 @@ class PoolingFunctionDisplay:
 
     @classmethod
     def from_estimator(cls, estimator: Any, *, ax: Any = None) -> Self:
-        """Plot the functions of the window stage and of the regions."""
+        """Plot the functions of every window pooling, and of the regions."""
         owner, _ = regions_and_encoder(estimator)
-        window = getattr(owner, "window_pooling_", None)
-        functions = ({"window": window.function} if window else {}) | {"regions": owner.pooling_}
+        windows = [layer for layer in getattr(owner, "layers_", ()) if isinstance(layer, Window)]
+        places = [f"window {i + 1}" if windows[1:] else "window" for i in range(len(windows))]
+        functions = {place: layer.function for place, layer in zip(places, windows, strict=True)}
+        functions["regions"] = owner.pooling_
         parameters = {
             f"{type(function).__name__} ({place}): {name}": getattr(function, name)
             for place, function in functions.items()

@@ -7,6 +7,7 @@ import numpy as np
 
 from learnpool._utils.validation import check_count
 from learnpool.backends import Array
+from learnpool.layers import Mixing
 from learnpool.plotting.common import (
     PLAIN,
     drawable,
@@ -27,7 +28,12 @@ def _atoms(encoder: Any, owner: Any, channels: Array) -> Array:
     """Return each channel's atom or, for a mixed one, the atoms of its largest weights in a row."""
     if getattr(owner, "mixing_", None) is None:
         return encoder.channel_pictures(channels)
-    strongest = np.argsort(-owner.mixing_.weights[:, channels], axis=0)[:_STRONGEST].T
+    # Later layers are summed over their windows, and taken as linear.
+    first, *later = (layer for layer in owner.layers_ if isinstance(layer, Mixing))
+    reach = first.weights
+    for layer in later:
+        reach = reach @ layer.weights.reshape(layer.window**2, reach.shape[1], -1).sum(axis=0)
+    strongest = np.argsort(-reach[:, channels], axis=0)[:_STRONGEST].T
     pictures = encoder.channel_pictures(strongest.reshape(-1) % owner.map_shape_[2])
     rows = () if pictures is None else np.split(pictures, len(channels))
     return np.array([mosaic(row, len(row)) for row in rows]) if rows else None

@@ -53,7 +53,7 @@ def sliding_windows(grid: tuple[int, ...], window: Any, stride: Any, covering: b
 
 @dataclass(frozen=True)
 class WindowPooling:
-    """A stage ahead of the regions. ``stride`` is by default the window.
+    """A pooling over sliding windows. ``stride`` is by default the window.
 
     Where windows do not divide the map, some strides are shorter, so that no position is lost.
     """
@@ -72,7 +72,7 @@ class WindowPooling:
     @property
     def pooling_function(self) -> PoolingFunction:
         """``function``, also where that is a name."""
-        return choose_part("window_pooling", self.function, PoolingFunction, POOLING_FUNCTIONS)
+        return choose_part("The function", self.function, PoolingFunction, POOLING_FUNCTIONS)
 
     def windows(self, grid: tuple[int, ...]) -> Windows:
         """Return the windows on a map."""
@@ -167,7 +167,7 @@ class Pool:
                 n_images, work, sum(arguments[n].nbytes for n in shared)
             )
             gradients = {
-                name: xp.empty((n_images, n_positions, n_channels), np.float32)
+                name: self._backend.empty(n_images, n_positions, n_channels)
                 if name == "x"
                 else xp.zeros(
                     (*[-(-n_images // size)] * (name in shared), *arguments[name].shape), np.float32
@@ -178,7 +178,7 @@ class Pool:
             run(back, self._backend.asarray(upstream, np.float32), size, *gradients.values())
             return finish(gradients | {name: gradients[name].sum(axis=0) for name in shared})
 
-        pooled = xp.empty((n_images, n_windows, n_channels), np.float32)
+        pooled = self._backend.empty(n_images, n_windows, n_channels)
         run(program, pooled, self._backend.chunk_size(n_images, work, 0))
         return pooled, backward
 

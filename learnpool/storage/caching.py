@@ -25,7 +25,7 @@ from learnpool.storage import Table
 
 _BLOCK_BYTES = 1 << 25
 _INSTALLED = (
-    str(Path(__file__).parent),
+    str(Path(__file__).parents[1]),
     *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")),
 )
 RUN_SETTINGS = ("device", "n_jobs", "verbose")

@@ -14,7 +14,7 @@ from learnpool.backends import Array, namespace, spans, to_numpy
 # A block of this many values stays in cache.
 _BLOCK_VALUES = 1 << 19
 # Enough values to tell nearly all samples apart before any is read whole.
-_SAMPLED_VALUES = 64
+_SAMPLED_VALUES = 32
 # Compression and halving leave this many smooth cells a side intact, even of 32 pixels.
 _CELLS = 8
 # JPEG keeps this mixture of the colours best.

@@ -35,7 +35,8 @@ def _fit_once(
     trained, n = Trained(recipe.layers, np.empty(0), np.empty(0)), len(data.rows)
     if recipe.trains:
         trained = learn_layers(job, recipe, data)
-    pooler = Chain(trained.layers, Site(backend, data.store.map_shape, quick=True))
+    # Rounded weights would shift a nearly constant feature by many of its deviations.
+    pooler = Chain(trained.layers, Site(backend, data.store.map_shape))
     n_features = recipe.n_features * recipe.n_channel_splits
     with budget.table((n, n_features), np.float32) as table:
         with monitor.stage("pooling", n) as advance:
@@ -79,7 +80,7 @@ def fit_model(job: Job, recipe: Recipe, data: TrainingSet) -> Fitted:
     stops, automatic = recipe.trains and recipe.early_stopping, recipe.final_alpha == "auto"
     calibrates = (stops or automatic) if recipe.calibrate == "auto" else recipe.calibrate
     # A mixing layer gains more from the validation images than its classifier's penalty does.
-    search = automatic and (recipe.early_stopping or not recipe.mixed) and data.can_choose
+    search = automatic and (recipe.early_stopping or not recipe.depth) and data.can_choose
     recipe = replace(recipe, early_stopping=stops and data.can_choose)
     if not (search or recipe.early_stopping):
         data = data.with_validation(tuning.JUDGED_IMAGES if calibrates else 0, recipe.seed)

@@ -49,7 +49,7 @@ def train_groups(
     """Train the store's channels as ``n_groups`` equal, independent groups."""
     objective = Objective(backend, data, recipe, n_groups)
     history = History(objective)
-    recipe.solver.minimise(objective, history, recipe.max_iter, advance)
+    recipe.solver.minimise(objective, history, int(recipe.max_iter), advance)
     curves = (np.reshape(c, (-1, n_groups)).T for c in (history.losses, history.validation_losses))
     return Trained(history.best(), *curves)
 
@@ -160,9 +160,7 @@ def learn_layers(job: Job, recipe: Recipe, data: TrainingSet) -> Trained:
     )
     groups = splits.reshape(-1, splits.shape[2])
     if recipe.max_iter == "auto":
-        recipe = replace(
-            recipe, max_iter=recipe.solver.default_passes(recipe.n_features, data.n_train)
-        )
+        recipe = replace(recipe, max_iter=recipe.solver.default_passes(recipe, data))
     with job.monitor.stage("regions", int(recipe.max_iter) * len(groups)) as advance:
         parts = list(_train_all(job, data, recipe, groups, advance))
     # Sorting a split's channels puts its padding first.

@@ -30,7 +30,7 @@ class Objective:
         self.loss = data.targets.loss(backend, recipe.label_smoothing)
         _, n_regions, n_channels = shapes(recipe.layers, data.store.map_shape)[-1]
         # Unstandardised features keep the units of the codes. Padding has an infinite span.
-        span = np.ones(n_channels) if recipe.mixed else data.store.scale.span
+        span = np.ones(n_channels) if recipe.depth else data.store.scale.span
         units = np.tile(np.nan_to_num(span, posinf=0) ** (1 / recipe.root), n_regions)
         prior = data.targets[: data.n_train].prior()
         alpha = recipe.penalty(len(units) // n_groups, data.n_train, at_end=False)

@@ -24,7 +24,8 @@ class Recipe:
     n_features: int
     """Those of all groups together, which the final classifier must not overfit."""
     trains: bool
-    mixed: bool
+    depth: int
+    """The number of mixing layers."""
     seed: int
     root: int
     standardize: bool
@@ -40,10 +41,15 @@ class Recipe:
     channel_batch_size: int | None
     n_channel_splits: int
 
+    @property
+    def batch_sizes(self) -> tuple[int, int]:
+        """The least and the most images in a batch, unless the solver is told."""
+        return tuning.DEEP_BATCH_SIZES if self.depth > 1 else tuning.BATCH_SIZES
+
     def penalty(self, n_features: int, n_images: int, *, at_end: bool) -> float:
         """Return ``alpha`` as a number, in training or for the final classifier."""
         given = self.final_alpha if at_end else self.alpha
-        factor = (tuning.MIXED_ALPHA if self.mixed else tuning.ALPHA)[at_end]
+        factor = tuning.ALPHAS[min(self.depth, 2)][at_end]
         return float(factor * n_features**0.5 / n_images if given == "auto" else given)
 
     def needs(
@@ -63,6 +69,6 @@ class Recipe:
         blocks = min(4 * n_images * math.prod(shape), max(backend.block_bytes, 1 << 25))
         indices = 8 * n_images * (8 + n_outputs // 4)
         inputs = zip(self.layers, shapes(self.layers, shape), strict=False)
-        layers = sum(layer.work(s, min(n_images, tuning.LARGEST_BATCH)) for layer, s in inputs)
+        layers = sum(layer.work(s, min(n_images, self.batch_sizes[1])) for layer, s in inputs)
         work = 4 * n_features * max(joint, linear) + 4 * blocks + indices + layers
         return Needs(features=4 * n_images * n_features, work=work)

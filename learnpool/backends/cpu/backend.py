@@ -20,6 +20,7 @@ from learnpool.backends.cpu import (
     winograd,
 )
 from learnpool.backends.cpu.convolution import ByteConvolution
+from learnpool.backends.cpu.recycling import Recycler
 from learnpool.backends.cpu.simd import LANES
 from learnpool.backends.cpu.simd_bytes import QUICK
 from learnpool.backends.cpu.writer import compile_program
@@ -57,11 +58,14 @@ class CpuBackend(Backend):
     byte_convolution = ByteConvolution if QUICK else None
 
     def __init__(self, team: Team) -> None:
-        self._team = team
+        self._team, self._recycler = team, Recycler()
         self.n_threads = team.size
 
     def asarray(self, array: Array, dtype: Any = None) -> Array:
         return np.ascontiguousarray(to_numpy(array), dtype)
+
+    def empty(self, *shape: int) -> Array:
+        return self._recycler.empty(*shape)
 
     def holds(self, array: Array) -> bool:
         return isinstance(array, np.ndarray)
@@ -237,7 +241,7 @@ class CpuBackend(Backend):
         images = codes.rows * (n_positions * n_channels)
         positions = np.arange(n_positions) * n_channels
         kept, summed = (images, positions) if keep_images else (positions, images)
-        out = np.empty((len(kept), *factor.shape[1:]), np.float32)
+        out = self.empty(len(kept), *factor.shape[1:])
         args = (codes.data.reshape(-1), codes.floor, codes.gain, kept, summed, factor, out)
         self._over_ranges(regions.contract, n_channels, len(kept) * factor.size, *args)
         return out

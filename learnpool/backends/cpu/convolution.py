@@ -79,7 +79,7 @@ class ByteConvolution(Convolution):
         lines = scaled.reshape(window, -1, len(bias))
         packed = _filter(lines, np.tile(self._floor, window), _widened(bias))
         data, n = codes.data.reshape(len(codes.data), *self.grid, -1), len(codes.rows)
-        self._out = aligned_empty(n, n_positions, len(packed[1]))
+        self._out = self.backend.empty(n, n_positions, len(packed[1]))
         self._blocks = spans(n, min(4 * max(1, _WORDS_A_TASK // n_positions), _MOST_IMAGES))
         gains = np.full(n, levels, np.float32)
 
@@ -101,7 +101,7 @@ class ByteConvolution(Convolution):
             turned = _widened(self._weights).reshape(window**2, n_channels, -1)[::-1].swapaxes(1, 2)
             lines = np.ascontiguousarray(turned).reshape(window, -1, n_channels)
             packed = _filter(lines, np.full(lines.shape[1], 128, np.float32), 0)
-            inputs = aligned_empty(n, *self.grid, len(packed[1]))
+            inputs = self.backend.empty(n, *self.grid, len(packed[1]))
 
         def prepare(index: int) -> tuple[Array, ...]:
             block, maps = self._blocks[index], self._maps[index]

@@ -11,9 +11,10 @@ _FOURTH_ROOT = np.sqrt(_SQUARE_ROOT)
 
 
 @inlined
-def _copy(source: Array, out: Array) -> None:
-    for k in range(len(out)):
-        out[k] = source[k]
+def _copy(source: Array, at: int, out: Array, to: int, length: int) -> None:
+    # Unsigned indices spare Numba's wrap-around test, which stops vectorisation.
+    for k in range(length):
+        out[np.uint64(to + k)] = source[np.uint64(at + k)]
 
 
 @kernel
@@ -30,18 +31,20 @@ def rearrange(
     start: int,
     stop: int,
 ) -> None:
+    flat, results, width = codes.reshape(-1), out.reshape(-1), codes.shape[2]
     for i in range(start, stop):
         mirrored, down, right, box_top, box_left, box_bottom, box_right = moves[i]
         for row in range(n_rows):
             for col in range(n_cols):
                 y, x = min(max(row - down, 0), n_rows - 1), min(max(col - right, 0), n_cols - 1)
-                source = codes[rows[i], y * n_cols + (n_cols - 1 - x if mirrored else x)]
-                target, n_halves = out[i, row * n_cols + col], 2 * n_blocks * mirrored
+                at = ((rows[i] * n_rows + y) * n_cols + (n_cols - 1 - x if mirrored else x)) * width
+                to = ((i * n_rows + row) * n_cols + col) * width
                 if box_top <= row < box_bottom and box_left <= col < box_right:
-                    source, n_halves = blank, 0
-                for h in range(n_halves):
-                    _copy(source[(h ^ 1) * half :], target[h * half : (h + 1) * half])
-                _copy(source[n_halves * half :], target[n_halves * half :])
+                    _copy(blank, 0, results, to, width)
+                    continue
+                _copy(flat, at, results, to, width)
+                for h in range(2 * n_blocks * mirrored):
+                    _copy(flat, at + (h ^ 1) * half, results, to + h * half, half)
 
 
 @kernel

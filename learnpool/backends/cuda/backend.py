@@ -109,9 +109,6 @@ class CudaBackend(Backend):
         n_blocks = -(-n_threads // _THREADS_PER_BLOCK)
         _kernel(name, self._device.id)((n_blocks,), (_THREADS_PER_BLOCK,), tuple(converted))
 
-    def _empty(self, *shape: int) -> Array:
-        return self.xp.empty(shape, np.float32)
-
     def asarray(self, array: Array, dtype: Any = None) -> Array:
         return on_current_device(array, dtype, "C")
 
@@ -153,8 +150,8 @@ class CudaBackend(Backend):
     ) -> Array:
         n, height, width, bands = images.shape
         rows, cols = (height - size) // stride + 1, (width - size) // stride + 1
-        out = self._empty(n, rows, cols, size * size * bands)
-        means, gains = self._empty(2, n * rows * cols)
+        out = self.empty(n, rows, cols, size * size * bands)
+        means, gains = self.empty(2, n * rows * cols)
         geometry = (images, height, width, bands, size, stride)
         centre = centre.reshape(out.shape[3])
         self._launch("patch_moments", means.size, *geometry, float(regulariser), means, gains)
@@ -180,7 +177,7 @@ class CudaBackend(Backend):
         out: Array,
     ) -> None:
         n_atoms = products.shape[3]
-        lanes = self._empty(products.size // n_atoms, _LANES)
+        lanes = self.empty(products.size // n_atoms, _LANES)
         self._launch("lane_squares", lanes.size, patches, patches.shape[3], lanes)
         terms = (products, lanes.sum(axis=1), atom_norms)
         self._launch("lane_distances", lanes.size, *terms, n_atoms, lanes)
@@ -218,7 +215,7 @@ class CudaBackend(Backend):
         for block in spans(len(out), self.block_bytes // (4 * len(gram) * (n_nonzero + 1))):
             residuals = products[block].T.copy(order="C")
             n = residuals.shape[1]
-            basis, steps = self._empty(n_nonzero, len(gram), n), self._empty(n_nonzero, n)
+            basis, steps = self.empty(n_nonzero, len(gram), n), self.empty(n_nonzero, n)
             work = (basis, steps, self.xp.empty(steps.shape, np.int32))
             self._launch(
                 "matching_pursuit", n, residuals, gram, len(gram), n_nonzero, *work, out[block]
@@ -234,7 +231,7 @@ class CudaBackend(Backend):
         return out
 
     def bin_maxima(self, maps: Array, row_bins: Array, col_bins: Array) -> Array:
-        out = self._empty(len(maps), row_bins.shape[1], col_bins.shape[1])
+        out = self.empty(len(maps), row_bins.shape[1], col_bins.shape[1])
         inputs = (maps, *maps.shape[1:], row_bins, col_bins)
         self._launch("bin_maxima", out.size, *inputs, *out.shape[1:], out)
         return out
@@ -248,7 +245,7 @@ class CudaBackend(Backend):
     def _contract(self, codes: Codes, factor: Array, keep_images: bool) -> Array:
         (_, n_regions, n_channels), n_positions = factor.shape, codes.data.shape[1]
         n_kept = len(codes.rows) if keep_images else n_positions
-        out = self._empty(n_kept, n_regions, n_channels)
+        out = self.empty(n_kept, n_regions, n_channels)
         n_threads = -(-n_regions // _REGION_TILE) * n_kept * n_channels
         arrays = (codes.data, codes.data.dtype == np.uint8, codes.rows, codes.floor, codes.gain)
         sizes = (len(codes.rows), n_positions, n_regions, n_channels)

@@ -3,8 +3,10 @@
 from abc import ABC, abstractmethod
 
 from learnpool._utils.progress import Advance
+from learnpool.training.data import TrainingSet
 from learnpool.training.history import History
 from learnpool.training.objective import Objective
+from learnpool.training.recipe import Recipe
 
 
 class Solver(ABC):
@@ -16,8 +18,8 @@ class Solver(ABC):
     """Whether groups that are solved together get the results that they would get alone."""
 
     @abstractmethod
-    def default_passes(self, n_features: int, n_images: int) -> int:
-        """Return the passes that ``max_iter="auto"`` stands for, given all groups' features."""
+    def default_passes(self, recipe: Recipe, data: TrainingSet) -> int:
+        """Return the passes that ``max_iter="auto"`` stands for."""
 
     @abstractmethod
     def minimise(

@@ -8,8 +8,10 @@ from scipy.optimize import Bounds, minimize
 
 from learnpool._utils.progress import Advance
 from learnpool.backends import Array, to_numpy
+from learnpool.training.data import TrainingSet
 from learnpool.training.history import History
 from learnpool.training.objective import Objective
+from learnpool.training.recipe import Recipe
 from learnpool.training.solvers.base import Solver
 
 _PUBLISHED_ITERATIONS = 3000
@@ -66,7 +68,7 @@ class LBFGS(Solver):
     patience = 100
     keeps_groups_apart = False
 
-    def default_passes(self, n_features: int, n_images: int) -> int:
+    def default_passes(self, recipe: Recipe, data: TrainingSet) -> int:
         return _PUBLISHED_ITERATIONS
 
     def minimise(

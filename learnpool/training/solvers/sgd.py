@@ -10,8 +10,10 @@ from learnpool._utils.progress import Advance
 from learnpool._utils.validation import check_count, check_number
 from learnpool.backends import Array
 from learnpool.layers.preconditioners import Pace
+from learnpool.training.data import TrainingSet
 from learnpool.training.history import History
 from learnpool.training.objective import Objective
+from learnpool.training.recipe import Recipe
 from learnpool.training.solvers.base import Solver
 
 _RUNS_PER_BATCH = 4
@@ -23,16 +25,18 @@ class SGD(Solver):
 
     The classifier's steps are preconditioned by the features' covariance. The regions' steps are
     blurred, so regions change smoothly, and their length follows the number of images a feature:
-    the fewer images, the nearer the regions stay to their start.
+    the fewer images, the nearer the regions stay to their start. A mixing layer's steps are
+    orthogonalised.
 
     Parameters
     ----------
     learning_rate : float
-        Multiplies the automatic length of the regions' steps.
+        Multiplies the automatic length of the steps of the regions and the mixing layers.
     blur : "auto" or float
         The sigma of the steps' blur, as a share of the map's side. "auto" is 0.11 to 0.22.
     batch_size : int, optional
-        By default a thirty-second of the images, from 32 to 256.
+        By default a thirty-second of the images, from 32 to 256, or from 64 to 512 for several
+        mixing layers.
     """
 
     learning_rate: float = 1.0
@@ -45,18 +49,18 @@ class SGD(Solver):
         if self.batch_size is not None:
             check_count("batch_size", self.batch_size, minimum=2)
 
-    def n_batches(self, n_images: int) -> int:
+    def n_batches(self, n_images: int, sizes: tuple[int, int] = tuning.BATCH_SIZES) -> int:
         """Return the steps in a pass."""
-        usual = np.clip(
-            n_images // tuning.BATCHES_A_PASS, tuning.SMALLEST_BATCH, tuning.LARGEST_BATCH
-        )
-        return max(1, n_images // (self.batch_size or int(usual)))
+        usual = int(np.clip(n_images // tuning.BATCHES_A_PASS, *sizes))
+        return max(1, n_images // (self.batch_size or usual))
 
-    def default_passes(self, n_features: int, n_images: int) -> int:
-        passes = max(
-            tuning.passes(n_images / n_features), tuning.FEWEST_STEPS / self.n_batches(n_images)
-        )
-        return round(np.clip(passes, tuning.FEWEST_PASSES, tuning.MOST_PASSES))
+    def default_passes(self, recipe: Recipe, data: TrainingSet) -> int:
+        n = data.n_train
+        for_steps = tuning.FEWEST_STEPS / self.n_batches(n, recipe.batch_sizes)
+        most = tuning.DEEP_PASSES if recipe.depth > 1 else np.inf
+        usual = max(min(tuning.passes(n / recipe.n_features), most), for_steps)
+        for_views = min(tuning.PASSES_A_VIEW * data.variations.n_views, tuning.IMAGES_SHOWN / n)
+        return round(max(np.clip(usual, tuning.FEWEST_PASSES, tuning.MOST_PASSES), for_views))
 
     def minimise(
         self, objective: Objective, history: History, n_passes: int, advance: Advance
@@ -82,7 +86,8 @@ class Descent:
     def __init__(self, settings: SGD, objective: Objective, n_passes: int) -> None:
         backend, n_images, seed = objective.backend, objective.data.n_train, objective.recipe.seed
         self._objective, self._rng = objective, np.random.default_rng(seed)
-        edges = np.linspace(0, n_images, settings.n_batches(n_images) + 1).astype(int).tolist()
+        n_batches = settings.n_batches(n_images, objective.recipe.batch_sizes)
+        edges = np.linspace(0, n_images, n_batches + 1).astype(int).tolist()
         self._parts = [slice(start, stop) for start, stop in pairwise(edges)]
         self._step, self._n_steps = 0, n_passes * len(self._parts)
         rate = float(settings.learning_rate / self._n_steps**0.5)
@@ -110,12 +115,12 @@ class Descent:
             rates = brakes * min(progress / tuning.WARM_UP, (1 - progress) / (1 - tuning.WARM_UP))
             moves = zip(objective.parameters, self._velocities, self._rules, strict=True)
             for parameter, velocity, rule in moves:
-                direction, rate = rule(parameter.gradient)
+                direction, rate, momentum = rule(parameter.gradient)
                 objective.backend.momentum_step(
                     parameter.value,
                     velocity,
                     direction,
-                    tuning.MOMENTUM,
+                    momentum,
                     rates * rate,
                     parameter.bounds,
                 )
