@@ -59,7 +59,7 @@ def test_a_task_carries_only_its_own_channels(monkeypatch):
     monkeypatch.setattr(
         GroupTask, "__call__", lambda task: sizes.append(len(pickle.dumps(task))) or call(task)
     )
-    fit()
+    fit(calibrate=False)
     assert len(sizes) == 3
     assert max(sizes) < 1.05 * X[..., :4].nbytes
 
@@ -89,9 +89,9 @@ def client():
 
 @pytest.mark.parametrize("kill", [False, True])
 def test_a_dask_cluster_gives_the_serial_result(client, tmp_path, kill):
-    serial = fit(n_channel_splits=2, n_jobs=1)
+    serial = fit(n_channel_splits=2, n_jobs=1, calibrate=not kill)
     with joblib.parallel_config(backend="dask"):
-        spread = fit(n_channel_splits=2, penalties=[Witness(tmp_path, kill)])
+        spread = fit(n_channel_splits=2, penalties=[Witness(tmp_path, kill)], calibrate=not kill)
     processes = {path.name for path in tmp_path.iterdir()}
     assert ("killed" in processes) == kill
     assert len(processes - {"killed"}) >= 2

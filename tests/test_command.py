@@ -145,6 +145,8 @@ def test_fit_predict_and_plot(learnpool, capsys):
 def test_a_test_folder_is_only_scored(learnpool, capsys):
     stripes(Path("data/train"))
     stripes(Path("data/test"), ("upright", "flat"), 3)
+    for path in Path("data/test").glob("*/*"):  # Otherwise they are copies of training images.
+        Image.open(path).crop((1, 1, 38, 29)).save(path)
     assert learnpool("fit", "data") == 0
     assert "Balanced accuracy 0.00%, accuracy 0.00%, on 6 test" in capsys.readouterr().out
     assert load("model.npz").classes_.tolist() == ["flat", "upright"]

@@ -22,9 +22,11 @@ from learnpool.training import SGD
 def encoded_images(monkeypatch):
     counts, block_encoder = [], PatchEncoder.block_encoder
 
-    def counting(encoder, backend):
-        encode, size = block_encoder(encoder, backend)
-        return (lambda images: counts.append(len(images)) or encode(images)), size
+    def counting(*args):
+        plain = block_encoder(*args)
+        return plain._replace(
+            encode=lambda images: counts.append(len(images)) or plain.encode(images)
+        )
 
     monkeypatch.setattr(PatchEncoder, "block_encoder", counting)
     return counts

@@ -106,7 +106,9 @@ def test_device_tensors_stay_on_the_device(cupy, digits, dtype):
         ForeignTensor(images)
     )
     maps = ForeignTensor(maps.astype(np.float16))
-    model = LearnedPoolingClassifier(max_iter=3, device="cuda").fit(maps, cupy.asarray(digits[1]))
+    model = LearnedPoolingClassifier(max_iter=3, calibrate=False, device="cuda").fit(
+        maps, cupy.asarray(digits[1])
+    )
     assert model.score(maps, cupy.asarray(digits[1])) > 0.95
     assert on_gpu(model.transform(maps))
     assert on_gpu(FixedPooling(pooling="max", device="cuda").fit_transform(maps))
@@ -193,6 +195,7 @@ def test_a_pass_never_waits_and_groups_share_their_launches(stand_in, passes):
             "channel_batch_size": batch_size,
             "smoothness": 0.1,
             "max_iter": 1,
+            "calibrate": False,
             "device": "cuda",
         }
         LearnedPoolingClassifier(**settings).fit(*planted_maps(1000))

@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_info
 
 from learnpool import ImageClassifier, LearnedPoolingClassifier, PatchEncoder, compare_classifiers
 from learnpool.estimators.defaults import default_encoder
+from learnpool.estimators.filling import encoded
 
 
 def test_the_defaults_learn_digits(digits):
@@ -75,10 +76,10 @@ class Spy(TransformerMixin, BaseEstimator):
 
 def test_the_encoder_never_sees_the_validation_images():
     X, y = np.arange(400.0)[:, None, None] * np.ones((3, 3)), np.arange(400) % 2
-    with ImageClassifier(Spy(), round_codes=False).encode(X, y) as encoded:
-        held_out = encoded.data.store.table.read(slice(encoded.data.n_train, None))[:, 0, 0, 0]
+    with encoded([ImageClassifier(Spy(), round_codes=False)], X, y) as codes:
+        held_out = codes.data.store.table.read(slice(codes.data.n_train, None))[:, 0, 0, 0]
         assert len(held_out) == 40
-        assert_array_equal(np.sort([*held_out, *encoded.encoder.seen_]), np.arange(400))
+        assert_array_equal(np.sort([*held_out, *codes.encoder.seen_]), np.arange(400))
 
 
 def test_a_bad_classifier_is_refused_before_encoding(digits, monkeypatch):

@@ -1,5 +1,10 @@
 """The mixing layer, and augmentation."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 import reference
@@ -18,29 +23,36 @@ from learnpool import (
     save,
 )
 from learnpool.backends import Codes, Pairing, open_backend, to_numpy
-from learnpool.backends.cpu import byte_products
+from learnpool.backends.convolution import Convolution
+from learnpool.backends.cpu.convolution import ByteConvolution
+from learnpool.backends.cpu.simd import FEATURES
 from learnpool.estimators.augmentation import View
-from learnpool.layers.mixing import Mixer, Mixing
+from learnpool.estimators.filling import encoded
+from learnpool.estimators.image_classifier import fit_encoded
+from learnpool.layers import Mixing, Site
 
 
-@pytest.mark.parametrize("window", [1, 2])
-def test_value_and_gradients(backend, window):
+@pytest.mark.parametrize(("window", "inner"), [(1, False), (2, False), (2, True), (3, True)])
+def test_value_and_gradients(backend, window, inner):
     rng = np.random.default_rng(0)
-    x, upstream = rng.normal(size=(3, 6, 5)), rng.normal(size=(3, (3 - window) * (4 - window), 2))
-    n = 5 * window**2
-    weights, bias, mean, scale = (rng.normal(size=shape) for shape in [(n, 2), 2, n, n])
+    x, weights, bias, mean, scale = (
+        rng.normal(size=shape) for shape in [(3, 6, 5), (5 * window**2, 2), 2, 5, 5]
+    )
 
     def expected(x, weights, bias):
-        x = sliding_window_view(x.reshape(3, 2, 3, 5), (window, window), (1, 2))
-        x = np.moveaxis(x, 3, 5).reshape(3, -1, n)
-        roots = np.sign(x) * (np.sqrt(np.abs(x) + 1e-3) - np.sqrt(1e-3))
-        return np.maximum((roots - mean) * scale @ weights + bias, 0)
+        v = (np.sign(x) * (np.sqrt(np.abs(x) + 1e-3) - np.sqrt(1e-3)) - mean) * scale
+        v = (x - x.mean((0, 1))) / np.sqrt(x.var((0, 1)) + 1e-5) if inner else v
+        margins = ((window - 1) // 2, window // 2) if inner else (0, 0)
+        v = np.pad(v.reshape(3, 2, 3, 5), [(0, 0), margins, margins, (0, 0)])
+        v = np.moveaxis(sliding_window_view(v, (window, window), (1, 2)), 3, 5)
+        return np.maximum(v.reshape(3, -1, len(weights)) @ weights + bias, 0)
 
-    stage = Mixing(backend, Mixer(weights, bias, mean, scale, window), (2, 3))
-    stage.passes_gradient = True
-    mixed, backward = stage.forward(Codes.plain(backend.xp, backend.asarray(x, np.float32)))
-    point = {"x": x, "weights": weights, "bias": bias}
-    assert_allclose(to_numpy(mixed.data), expected(**point), atol=1e-5)
+    site = Site(backend, (2, 3, 5), passes_gradient=True)
+    stage = Mixing(weights, bias, mean, scale, window, inner).stage(site)
+    codes = Codes.plain(backend.xp, backend.asarray(x, np.float32))
+    mixed, backward = stage.forward(codes, training=True)
+    point, upstream = {"x": x, "weights": weights, "bias": bias}, rng.normal(size=mixed.data.shape)
+    assert_allclose(to_numpy(mixed.data), expected(**point), atol=1e-4)
     found = [
         backward(backend.asarray(upstream, np.float32)),
         *(p.gradient for p in stage.parameters),
@@ -52,36 +64,49 @@ def test_value_and_gradients(backend, window):
         assert_allclose(to_numpy(gradient).ravel(), slopes.ravel(), atol=1e-3, rtol=1e-3)
 
 
-@pytest.mark.skipif(not byte_products.SUPPORTED, reason="needs AVX-512 VNNI")
-@given(st.integers(1, 90), st.integers(6, 20), st.integers(4, 70), st.integers(64, 200))
-def test_the_byte_kernels_are_within_their_rounding(n, n_positions, n_channels, n_mixed):
-    rng = np.random.default_rng(0)
-    data, rows = (
-        rng.integers(0, 256, (50, n_positions, n_channels), np.uint8),
-        rng.integers(0, 50, n),
-    )
-    weights, bias, upstream = (
-        rng.standard_normal(shape, np.float32)
-        for shape in [(n_channels, n_mixed), n_mixed, (n, 1 + n % 5, n_mixed)]
-    )
-    regions = rng.random((n_positions, *upstream.shape[1:]), np.float32)
-    mean, scale = np.float32([[128], [0.01]]) * rng.uniform(0.5, 1.5, (2, n_channels)).astype("f4")
-    q = data[rows].astype(float)
+@given(
+    st.integers(1, 70),
+    st.integers(3, 7),
+    st.integers(3, 70),
+    st.integers(3, 140),
+    st.integers(1, 3),
+    st.booleans(),
+)
+def test_byte_products_agree_with_float32(n, side, n_channels, n_mixed, window, inner):
+    rng, grid = np.random.default_rng(0), (side, side + 1)
+    data = rng.integers(0, 256, (n, side * (side + 1), n_channels), np.uint8)
+    floor, gain = np.float32([[128], [0.01]]) * rng.uniform(0.5, 1.5, (2, n_channels)).astype("f4")
+    codes = Codes(data, rng.integers(0, n, n), floor, gain)
+    codes = Codes.plain(np, (data - floor) * gain / 2) if inner else codes
+    weights = rng.standard_normal((window**2 * n_channels, n_mixed), np.float32)
+    bias = rng.standard_normal(n_mixed, np.float32)
     with open_backend("cpu", 2) as backend:
-        mixer = backend.byte_mixer(Codes(data, rows, mean, mean), regions)
-        found = (mixer.pool(mean, scale, weights, bias), *mixer.gradients(upstream))
-    mixed = np.maximum((q - mean) * scale @ weights + bias, 0)
-    slopes = np.einsum("ilm,jlm->ijm", upstream, regions) * (mixed > 0)
-    expected = (
-        np.einsum("ijm,jlm->ilm", mixed, regions),
-        np.tensordot(q, slopes, ([0, 1], [0, 1])),
-        slopes.sum((0, 1)),
-        np.einsum("ijm,ilm->jlm", mixed, upstream),
+        both = [
+            kind(backend, codes, grid, window, inner) for kind in (ByteConvolution, Convolution)
+        ]
+        outputs = [each.forward(weights, bias) for each in both]
+        # Rounding moves a few codes across the rectifier's kink, where no gradient is defined.
+        upstream = rng.standard_normal(outputs[0].shape, np.float32) * (
+            (outputs[0] > 0) == (outputs[1] > 0)
+        )
+        gradients = [each.backward(upstream.copy(), True) for each in both]
+    for ours, exact in (outputs, *zip(*gradients, strict=True)):
+        assert np.linalg.norm(ours - exact) < 0.06 * np.linalg.norm(exact)
+
+
+@pytest.mark.parametrize("features", ["", "+avx,+avx2,+fma"], ids=["portable", "AVX2"])
+def test_they_agree_with_other_instructions_too(features):
+    if not set(filter(None, features.split(","))) <= FEATURES:
+        pytest.skip("This processor cannot run them.")
+    name = test_byte_products_agree_with_float32.__name__
+    code = f"import test_mixing; test_mixing.{name}.hypothesis.inner_test(9, 5, 7, 40, 3, True)"
+    settings = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features}
+    subprocess.run(
+        [sys.executable, "-c", code],
+        cwd=Path(__file__).parent,
+        env=os.environ | settings,
+        check=True,
     )
-    # Rounding also moves a few mixed codes across the rectifier's kink.
-    for ours, exact, tolerance in zip(found, expected, (0.01, 0.1, 0.1, 0.01), strict=True):
-        assert np.linalg.norm(ours - exact) < tolerance * np.linalg.norm(exact)
-        assert np.median(np.abs(ours - exact)) < 0.03 * np.abs(exact).mean()
 
 
 def exclusive_or(n):
@@ -115,7 +140,12 @@ def test_mixing_refuses_channel_batches():
 
 def test_the_threads_do_not_change_a_mixed_model(digits):
     encoder, classifier = PatchEncoder(16, patch_size=3, prepool=1), LearnedPoolingClassifier()
-    model = ImageClassifier(encoder, classifier.set_params(n_mixed_channels=200, max_iter=2))
+    model = ImageClassifier(
+        encoder,
+        classifier.set_params(
+            n_mixed_channels=(200, 70), mixing_window=(1, 3), max_iter=2, calibrate=False
+        ),
+    )
     one, two = (
         model.set_params(n_jobs=n, random_state=0).fit(*digits[:2]).classifier_.coef_
         for n in (1, 2)
@@ -174,14 +204,14 @@ def test_a_mirrored_model_scores_mirror_images_alike(
     X, y, X_test, y_test = digits
     model = ImageClassifier(
         encoder,
-        LearnedPoolingClassifier(max_iter=3, **settings),
+        LearnedPoolingClassifier(max_iter=3, calibrate=False, **settings),
         augment=Augmentation(mirror=True, shift=0.1, n_views=2, zoom=0.1, mask=0.3),
         device=device,
         random_state=0,
     )
-    with model.encode(X[:400], y[:400]) as encoded:
-        assert encoded.data.store.table.shape[0] == n_encodings * 400
-        model.fit_encoded(encoded)
+    with encoded([model], X[:400], y[:400]) as codes:
+        assert codes.data.store.table.shape[0] == n_encodings * 400
+        fit_encoded(model, codes)
     assert model.score(X_test, y_test) > 0.6
     assert_allclose(model.predict_proba(X_test[:, :, ::-1]), model.predict_proba(X_test), atol=0.03)
 

@@ -6,15 +6,16 @@ import reference
 from numpy.testing import assert_allclose
 from scipy.special import log_softmax
 
+from learnpool import LearnedPoolingClassifier
 from learnpool.backends import to_numpy
-from learnpool.layers.pooler import Pooler
+from learnpool.estimators.recipes import recipe_of
 from learnpool.layers.preconditioners import Covariance
 from learnpool.pooling import Max, Sum
 from learnpool.storage import CodeScale, CodeStore
-from learnpool.training import RegionL2, Smoothness
 from learnpool.training.data import TrainingSet
 from learnpool.training.losses import SquaredHinge
-from learnpool.training.objective import Objective, Terms
+from learnpool.training.objective import Objective
+from learnpool.training.targets import Classes
 
 
 @pytest.mark.parametrize("function", [Sum(), Max()])
@@ -41,9 +42,19 @@ def test_value_and_gradients(backend, function, root, standardize, n_groups):
     store = CodeStore.of_array(
         maps, CodeScale(np.zeros(4), np.full(4, 1 if standardize else 3), False)
     )
-    terms = Terms((RegionL2(0.2), Smoothness(0.3)), 0.1, root, standardize, 0.1, class_weights, 8)
-    data = TrainingSet(store, np.arange(12), labels, np.arange(12), 12)
-    objective = Objective(backend, data, Pooler((3, 2), weights, function), n_groups, terms)
+    model = LearnedPoolingClassifier(
+        pooling=function,
+        smoothness=0.3,
+        region_l2=0.2,
+        alpha=0.1,
+        root=root,
+        standardize=standardize,
+        init_regions=weights,
+    )
+    data = TrainingSet(
+        store, np.arange(12), Classes(np.arange(3), labels, class_weights), np.arange(12), 12
+    )
+    objective = Objective(backend, data, recipe_of(model, (3, 2, 4), 3, seed=0), n_groups)
     objective.linear.coef[:] = backend.asarray(coef, np.float32)
     objective.linear.intercept[:] = backend.asarray(intercept, np.float32)
     loss = objective.mean_loss(*next(objective.blocks(0, 12)), scale_by_batch=True).sum()

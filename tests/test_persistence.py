@@ -168,7 +168,7 @@ def test_a_fitted_number_that_is_not_finite_is_refused(path, number, place):
 def test_such_a_model_is_not_saved(path, name):
     before, model = path.read_bytes(), load(path)
     setattr(model.classifier_, name, getattr(model.classifier_, name) + np.inf)
-    with pytest.raises(ValueError, match=rf"cannot be saved.*{name}.*not finite"):
+    with pytest.raises(ValueError, match=rf"cannot be saved.*{name[:-1]}.*not finite"):
         save(model, path)
     assert path.read_bytes() == before
 

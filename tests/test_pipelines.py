@@ -27,7 +27,6 @@ def test_every_script_writes_its_section_and_resumes(study, tmp_path, monkeypatc
         "dictionary_size.png",
         "penalties.png",
         "pooling_functions.png",
-        "mixing.png",
     }
     monkeypatch.delattr(study, "compare_classifiers")
     assert run(reversed(study.SECTIONS)) == page

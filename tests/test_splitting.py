@@ -10,6 +10,7 @@ from reference import planted_maps
 from sklearn.model_selection import GroupKFold, cross_validate
 
 from learnpool import ImageClassifier, LearnedPoolingClassifier, PatchEncoder
+from learnpool.estimators.filling import encoded
 from learnpool.training.data import split
 from learnpool.training.splitting import Splitter, join_groups
 
@@ -86,8 +87,8 @@ def test_repeated_shots_do_not_sharpen_the_probabilities(exact):
 def test_groups_are_routed(digits):
     X, y, groups = digits[0][:400], digits[1][:400], np.arange(400) // 4
     model = ImageClassifier(PatchEncoder(4, patch_size=3), random_state=0)
-    with model.encode(X, y, groups) as encoded:
-        train, held = np.split(encoded.data.groups, [encoded.data.n_train])
+    with encoded([model], X, y, groups) as codes:
+        train, held = np.split(codes.data.groups, [codes.data.n_train])
         assert (len(held) > 0, set(train) & set(held)) == (True, set())
     model.set_params(classifier__calibrate=False, classifier__pooling="sum")
     with sklearn.config_context(enable_metadata_routing=True):

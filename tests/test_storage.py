@@ -11,10 +11,12 @@ from sklearn.preprocessing import FunctionTransformer
 
 from learnpool import ImageClassifier, LearnedPoolingClassifier, PatchEncoder
 from learnpool.backends import open_backend, to_numpy
+from learnpool.estimators.pooling_classifier import needs_of
 from learnpool.storage import CodeScale, budget
 from learnpool.storage.codes import CodeReader
 from learnpool.storage.tables import FileTable
 from learnpool.training.solvers.sgd import Descent
+from learnpool.training.targets import Classes
 
 
 def round_trip(backend, scale, maps):
@@ -105,7 +107,7 @@ def tight_model(digits, spare, **settings):
     """Return a model whose budget leaves ``spare`` bytes beside the work space."""
     classifier = LearnedPoolingClassifier(max_iter=3, **settings)
     with open_backend("cpu", 1) as backend:
-        work = classifier.plan(backend, (6, 6, 16), np.arange(10), digits[1]).work
+        work = needs_of(classifier, backend, (6, 6, 16), Classes.of(digits[1], 1200)).work
     encoder = PatchEncoder(16, patch_size=3, prepool=1)
     return ImageClassifier(encoder, classifier, memory_budget=work + spare, random_state=0)
 
