@@ -15,12 +15,15 @@ from learnpool import ImageClassifier, LearnedPoolingClassifier, PatchEncoder
 from learnpool.backends import open_backend, to_numpy
 from learnpool.backends.cuda.backend import usable_gpu
 from learnpool.datasets import fetch_cifar10
+from learnpool.estimators import filling
+from learnpool.estimators.recipes import recipe_of
 from learnpool.estimators.streaming import MapStream
 from learnpool.storage import ArrayTable
 from learnpool.storage.codes import CodeReader
 from learnpool.training import SGD
-from learnpool.training.objective import Objective, Terms
-from learnpool.training.solvers.sgd import RANK, Descent
+from learnpool.training.objective import Objective
+from learnpool.training.solvers.sgd import Descent
+from learnpool.tuning import RANK
 
 BATCH_SIZE = 256
 
@@ -44,7 +47,7 @@ def matrix_product_rate(device):
 
 
 def time_encoding(encoded, images, device):
-    backend, encoder = encoded.backend, encoded.encoder
+    backend, encoder = encoded.job.backend, encoded.encoder
     table = ArrayTable(backend.xp.empty((len(images), *encoder.map_shape_), np.uint8))
     stream = MapStream(backend, encoder, backend.asarray(images))
     reader = CodeReader(backend, encoded.data.store.scale)
@@ -82,24 +85,22 @@ def time_encoding(encoded, images, device):
     return best_times(contenders, backend.synchronize)
 
 
-def descent_on(encoded, n_mixed_channels=None):
-    """Return the default solver, ready for passes over all images, and its objective."""
-    data = encoded.data.without_validation()
-    start = LearnedPoolingClassifier(n_mixed_channels=n_mixed_channels).start(
-        data.store.map_shape, 0
+def descent_on(encoded, **settings):
+    """Return the default solver, ready for passes over all images."""
+    data = encoded.data.with_validation(0, 0)
+    recipe = recipe_of(LearnedPoolingClassifier(**settings), data.store.map_shape, 10, seed=0)
+    descent = Descent(
+        SGD(batch_size=BATCH_SIZE), Objective(encoded.job.backend, data, recipe, 1), 100
     )
-    terms = Terms((), 1e-3, 4, True, 0.1, np.ones(10), start.n_features)
-    objective = Objective(encoded.backend, data, start, 1, terms)
-    descent = Descent(SGD(batch_size=BATCH_SIZE), objective, n_passes=100, seed=0)
-    descent.precondition(objective.calibrate())
-    return descent, objective
+    descent.renew(0)
+    return descent
 
 
 def time_training(encoded, device):
-    backend, data, (descent, _) = encoded.backend, encoded.data, descent_on(encoded)
+    backend, data, descent = encoded.job.backend, encoded.data, descent_on(encoded)
     contenders = {"learnpool": partial(descent.run_pass, backend.xp.ones(1, np.float32))}
     codes = torch.from_dlpack(data.store.table.array)
-    labels = torch.as_tensor(data.labels, device=device)
+    labels = torch.as_tensor(data.targets.values, device=device)
     for name, loss, compiled in [
         ("eager (bmm)", torch_peer.bmm_loss, False),
         ("eager (bmm in cache-sized parts)", torch_peer.blocked_bmm_loss, False),
@@ -139,7 +140,7 @@ def main():
         n_trained = BATCH_SIZE * (16 if args.device == "cpu" and n_atoms > 400 else 39)
         encoder = PatchEncoder(n_atoms, n_patches=100_000)
         model = ImageClassifier(encoder, device=args.device, random_state=0)
-        with model.encode(X[:n_trained], y[:n_trained]) as encoded:
+        with filling.encoded([model], X[:n_trained], y[:n_trained]) as encoded:
             if args.only != "training":
                 times = time_encoding(encoded, X[:n_encoded], args.device)
                 flops = 2 * 60_000 * 27 * 27 * 108 * (108 + n_atoms)

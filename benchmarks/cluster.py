@@ -14,6 +14,8 @@ from distributed import Client, LocalCluster
 
 from learnpool import ImageClassifier, LearnedPoolingClassifier, PatchEncoder
 from learnpool.datasets import fetch_cifar10
+from learnpool.estimators import filling
+from learnpool.estimators.image_classifier import fit_encoded
 
 
 def main():
@@ -30,13 +32,13 @@ def main():
         final_alpha=0.01,
     )
     model = ImageClassifier(PatchEncoder(args.atoms), classifier, device="cpu", random_state=0)
-    with model.encode(X[: args.images], y[: args.images]) as encoded:
+    with filling.encoded([model], X[: args.images], y[: args.images]) as encoded:
 
         def train(config):
-            encoded.monitor.seconds.clear()
+            encoded.job.monitor.seconds.clear()
             with joblib.parallel_config(**config):
-                weights = model.fit_encoded(encoded).classifier_.pooling_weights_
-            return weights, encoded.monitor.seconds["regions"]
+                fit_encoded(model, encoded)
+            return model.classifier_.pooling_weights_, encoded.job.monitor.seconds["regions"]
 
         serial, seconds = train({"backend": "sequential"})
         print(f"serial: {seconds:.1f} s")

@@ -33,7 +33,8 @@ def sparse_encodings(images, n_atoms):
     atoms, rng = encoder.fit(images).components_, np.random.default_rng(0)
     with open_backend("cpu", None) as backend:
         chosen, n = np.arange(len(images)), 600_000 // n_atoms
-        patches = sample_patches(backend, images, chosen, encoder.pixel_scale_, 6, n, rng)
+        scaled = partial(encoder.pixel_scale_.apply, backend=backend)
+        patches = sample_patches(backend, images, chosen, scaled, 6, n, rng)
     patches = (patches - encoder.mean_) @ encoder.whitening_
     gram = atoms @ atoms.T
 

@@ -11,20 +11,18 @@ from timing import best_times
 
 from learnpool import ImageClassifier, PatchEncoder
 from learnpool.datasets import fetch_cifar10
-from learnpool.training.solvers.sgd import RANK
+from learnpool.estimators import filling
+from learnpool.tuning import RANK
 
 N_IMAGES = 8 * BATCH_SIZE
 
 
 def time_pass(encoded, n_mixed, device):
-    backend, data = encoded.backend, encoded.data
-    contenders, one = {}, backend.xp.ones(1, np.float32)
-    for name, quick in (("learnpool", True), ("floats", False)):
-        descent, objective = descent_on(encoded, n_mixed_channels=n_mixed)
-        objective.pooler.quick = quick
-        contenders[name] = partial(descent.run_pass, one)
+    backend, data = encoded.job.backend, encoded.data
+    descent = descent_on(encoded, n_mixed_channels=n_mixed)
+    contenders = {"learnpool": partial(descent.run_pass, backend.xp.ones(1, np.float32))}
     codes = torch.from_dlpack(data.store.table.array)
-    labels = torch.as_tensor(data.labels, device=device)
+    labels = torch.as_tensor(data.targets.values, device=device)
     for dtype in (torch.float32, torch.bfloat16):
         for mode in ("eager", "compiled"):
             settings = (mode == "compiled", BATCH_SIZE, RANK, n_mixed, dtype)
@@ -46,11 +44,10 @@ def main():
     for size in args.sizes:
         torch.compiler.reset()
         model = ImageClassifier(PatchEncoder(size, n_patches=50_000), device=args.device)
-        with model.encode(X[:N_IMAGES], y[:N_IMAGES]) as encoded:
+        with filling.encoded([model], X[:N_IMAGES], y[:N_IMAGES]) as encoded:
             times = time_pass(encoded, size, args.device)
-        floor, floats = 4 * 50_000 * 81 * size * size / rate, times.pop("floats") * scale
+        floor = 4 * 50_000 * 81 * size * size / rate
         report(f"One pass of 50,000, {size} atoms mixed into {size}", times, scale, floor)
-        print(f"  Without 8-bit products: {floats:.3f} s, with the floor at {floor / floats:.0%}")
 
 
 if __name__ == "__main__":

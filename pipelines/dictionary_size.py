@@ -58,7 +58,8 @@ def build(study):
 
 "Learned" trains all channels jointly, with the defaults. "Batches" are of 40 channels, and
 "Redundant" adds a second split, which doubles the features. "Fixed soft" has the same classifier as
-those three. The last three columns have the published SVM.
+those three. The last three columns have the published SVM. Published values are read from the
+paper's figure, which has 58.4 at 16 atoms. Its text gives 57.07 there, and is not used.
 
 {table(["Atoms", *CLASSIFIERS], rows)}
 {study.figure(figure, "dictionary_size", "Accuracy against dictionary size")}"""

@@ -35,9 +35,13 @@ def build(study):
     detectors, rows = get_data_home(study.data_home) / "object-bank", []
     for name in ("fast",) if study.quick else ("paper", "fast"):
         model = preset("uiuc-sports", name, detectors=detectors).set_params(random_state=0)
-        classifiers = {"Learned regions": clone(model.classifier)}
-        classifiers["Fixed soft"] = fixed("soft", pooling=model.classifier.pooling)
-        classifiers |= {"Pyramid": fixed("pyramid")} if name == "fast" else {}
+        # A temperature changes no accuracy.
+        classifiers = {"Learned regions": clone(model.classifier).set_params(calibrate=False)}
+        if name == "paper":
+            classifiers["Fixed soft"] = fixed("soft", pooling="max", calibrate=False)
+        else:
+            for title, layout in (("Fixed soft", "soft"), ("Pyramid", "pyramid")):
+                classifiers[title] = {"init_regions": layout, "freeze_regions": True}
 
         def run(model=model, classifiers=classifiers):
             runs = compare_on_splits(model, classifiers, paths, y, splits)
@@ -59,8 +63,9 @@ def build(study):
 {source}
 
 Ten random splits, with 70 training and 60 test photographs a class. `paper` pools Object Bank's
-2,124 response maps by their maxima. `fast` needs no detectors, and mirrors. Every row has a softmax
-classifier, with a penalty that was chosen on training photographs.
+2,124 response maps by their maxima. `fast` needs no detectors, and mirrors. Its rows all have a
+mixing layer, and differ in the regions alone. Every row has a softmax classifier, with a penalty
+that was chosen on training photographs.
 
 {table(["Preset", "Pooling", "Accuracy"], rows)}"""
 

@@ -26,6 +26,7 @@ SECTIONS = (
     "sports",
     "pooling_functions",
     "mixing",
+    "calibration",
 )
 INTRODUCTION = """# Results
 
