@@ -60,8 +60,8 @@ def build(study):
     return f"""## Calibration
 
 `ImageClassifier()` on stratified draws of the training images, scored on up to 1,000 others from
-the same source. A gap is the mean confidence less the accuracy, for one draw. The folds of `n` images
-tell an accuracy only to about `0.5 / sqrt(n)`, which is 0.06 at 60. Single gaps scatter as much.
+the same source. A gap is the mean confidence less the accuracy, for one draw. The folds of `n`
+images tell an accuracy only to about `0.5 / sqrt(n)`, 0.06 at 60, and single gaps scatter as much.
 
 {table(["Data", "Images", "Accuracy", "Gaps"], rows)}"""
 

@@ -1,6 +1,7 @@
 """The splitter, and the estimates and probabilities that rest on it."""
 
 import numpy as np
+import pandas
 import pytest
 import sklearn
 from hypothesis import given
@@ -12,6 +13,7 @@ from sklearn.model_selection import GroupKFold, cross_validate
 from learnpool import ImageClassifier, LearnedPoolingClassifier, PatchEncoder
 from learnpool.estimators.filling import encoded
 from learnpool.training.data import split
+from learnpool.training.solvers.sgd import Descent
 from learnpool.training.splitting import Splitter, join_groups
 
 
@@ -49,6 +51,25 @@ def test_groups_and_copies_link_up():
     ]:
         with pytest.raises(ValueError, match=message):
             join_groups(np.arange(3), groups)
+
+
+def test_groups_may_be_any_column():
+    for groups in (
+        np.array([np.int64(5), "a", 5], object),
+        pandas.Series(list("bab"), dtype="string"),
+    ):
+        first, second, third = join_groups(np.arange(3), groups)
+        assert first == third != second
+    with pytest.raises(ValueError, match="missing"):
+        join_groups(np.arange(2), pandas.Series(["a", None], dtype="string"))
+
+
+def test_folds_train_no_longer_than_the_model_that_stopped_early(monkeypatch):
+    passes, run_pass = [], Descent.run_pass
+    monkeypatch.setattr(Descent, "run_pass", lambda *args: passes.append(1) or run_pass(*args))
+    model = LearnedPoolingClassifier(max_iter=500, random_state=0)
+    model.fit(planted_maps(400)[0], np.random.default_rng(0).integers(0, 2, 400))
+    assert model.n_iter_ < len(passes) <= 6 * model.n_iter_ < 500
 
 
 def noisy_maps(n, seed):

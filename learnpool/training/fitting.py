@@ -90,7 +90,10 @@ def fit_model(job: Job, recipe: Recipe, data: TrainingSet) -> Fitted:
         mean_map, temperature = _mean_map(job, data, front(layers)), 1.0
         if calibrates:
             with job.monitor.stage("calibrating"):
-                settled = replace(recipe, early_stopping=False, final_alpha=linear.alpha)
+                n_passes = len(curves[0]) if recipe.early_stopping else recipe.max_iter
+                settled = replace(
+                    recipe, early_stopping=False, max_iter=n_passes, final_alpha=linear.alpha
+                )
                 temperature = _temperature(job, settled, data, scores)
     linear = Linear(linear.coef / temperature, linear.intercept / temperature, linear.alpha)
     return Fitted((*layers, linear), temperature, mean_map, *curves)

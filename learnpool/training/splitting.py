@@ -15,12 +15,13 @@ def join_groups(copies: Array, groups: Any) -> Array:
     """Return numbers that are equal for images that a user's ``groups`` or ``copies`` link."""
     if groups is None:
         return copies
-    names = column_or_1d(to_numpy(groups) if on_gpu(groups) else groups, input_name="groups")
+    names = column_or_1d(to_numpy(groups) if on_gpu(groups) else groups)
     if len(names) != len(copies):
         raise ValueError(f"X has {len(copies)} samples, but groups has {len(names)} entries.")
     numbers: dict[Any, int] = {}
     given = np.array([numbers.setdefault(name, len(numbers)) for name in names.tolist()])
-    if any(name is None or (name == name) is not True for name in numbers):
+    # NaN differs from itself, and pandas' NA has no truth value.
+    if any(name is None or str(name == name) != "True" for name in numbers):
         raise ValueError("groups has missing values. Give each such image a group of its own.")
     size = len(numbers) + int(copies.max()) + 1
     links = coo_array((np.ones(len(given)), (given, len(numbers) + copies)), shape=(size, size))
