@@ -3,6 +3,8 @@
 Sizes that suit a processor, and constants of the papers, stand beside the code that they serve.
 """
 
+from typing import Any
+
 # ---- Held-out images
 
 VALIDATION_SHARE = 0.1
@@ -92,7 +94,7 @@ FEWEST_IMAGES_FOR_DEPTH, FEWEST_A_CLASS_FOR_DEPTH = 2000, 50
 it draws level near 1,600."""
 SMALLEST_GRID_FOR_DEPTH = 6
 """A smaller one has no room for two windows of 3x3 and a pooling."""
-DEEP = {
+DEEP: dict[str, Any] = {
     "n_mixed_channels": (64, 128, 256),
     "mixing_window": (1, 3, 3),
     "inner_pooling": (None, "average"),

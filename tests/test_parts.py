@@ -1,5 +1,6 @@
 """Nested settings."""
 
+import numpy as np
 import pytest
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
@@ -13,9 +14,11 @@ from learnpool import (
     save,
 )
 from learnpool.encoding import KMeans, SoftThreshold
-from learnpool.estimators.defaults import default_encoder
+from learnpool.estimators.defaults import default_classifiers, default_encoder
+from learnpool.estimators.recipes import recipe_of
 from learnpool.pooling import LearnedNorm, SmoothMax, WindowPooling
 from learnpool.training import SGD
+from learnpool.training.targets import Classes
 
 
 def test_a_nested_setting_changes_that_alone(digits, tmp_path):
@@ -68,3 +71,23 @@ def test_a_search_reaches_the_parts_of_parts(digits):
     search = GridSearchCV(model, {"encoder__encoding__threshold": [99, 0.1]}, cv=2)
     assert search.fit(digits[0][:200], digits[1][:200]).best_index_ == 1
     assert encoder.encoding == SoftThreshold()
+
+
+@pytest.mark.parametrize(
+    ("counts", "side", "changes", "expected"),
+    [
+        ([200, 200], 9, {}, None),
+        ([5000, 5], 9, {}, None),
+        ([500, 500], 9, {}, 256),
+        (100 * [30], 9, {}, 256),
+        ([1500, 1500], 4, {}, 256),
+        ([1500, 1500], 9, {}, (64, 128, 256)),
+        ([1500, 1500], 9, {"init_regions": "quadrants"}, (64, 128, 256)),
+        ([1500, 1500], 9, {"n_mixed_channels": 32}, 32),
+    ],
+)
+def test_the_default_takes_depth_where_the_data_bears_it(counts, side, changes, expected):
+    y = np.repeat(np.arange(len(counts)), counts)
+    first, *_ = default_classifiers(Classes.of(y, len(y)), (side, side, 20), **changes)
+    assert first.n_mixed_channels == expected
+    recipe_of(first, (side, side, 20), len(counts), seed=0)

@@ -62,20 +62,21 @@ def default_classifiers(
     Mixing suits textures and objects. A small defect drowns in it, and is best found by a maximum.
     """
     usual: list[dict[str, Any]] = [{}, {"pooling": "max"}]
-    # These settings are for the encoder's own channels.
-    unmixed = changes.get("channel_batch_size") or np.ndim(changes.get("init_regions", 0)) == 4
-    counts = np.sort(np.bincount(targets.strata))
+    counts, n_axes = np.sort(np.bincount(targets.strata)), np.ndim(changes.get("init_regions", ""))
+    # Batches, and regions with an axis of channels, are for the encoder's own channels.
+    unmixed = changes.get("channel_batch_size") or n_axes == 4
     if counts.sum() >= tuning.FEWEST_IMAGES_TO_MIX and not unmixed:
         # Mixing learns a rare class by heart, however many images of one other class there are.
-        leads = counts[:-1].sum() + counts[-2] >= tuning.FEWEST_IMAGES_TO_MIX
+        n_telling = counts[:-1].sum() + counts[-2]
+        widths = changes.get("n_mixed_channels", tuning.DEEP["n_mixed_channels"])
         deep = (
-            counts[:-1].sum() + counts[-2] >= tuning.FEWEST_IMAGES_FOR_DEPTH
+            n_telling >= tuning.FEWEST_IMAGES_FOR_DEPTH
             and np.median(counts) >= tuning.FEWEST_A_CLASS_FOR_DEPTH
             and min(map_shape[:2]) >= tuning.SMALLEST_GRID_FOR_DEPTH
-            and not changes.keys() & {*tuning.DEEP, "init_regions", "window_pooling"}
+            and (np.shape(widths), n_axes) == (np.shape(tuning.DEEP["n_mixed_channels"]), 0)
         )
         mixed = tuning.DEEP if deep else {"n_mixed_channels": tuning.MIXED_CHANNELS}
-        usual.insert(0 if leads else len(usual), mixed)
+        usual.insert(0 if n_telling >= tuning.FEWEST_IMAGES_TO_MIX else len(usual), mixed)
     changed = [LearnedPoolingClassifier(**settings).set_params(**changes) for settings in usual]
     return list({repr((c.n_mixed_channels, c.pooling)): c for c in changed}.values())
 

@@ -126,7 +126,7 @@ class LearnedPoolingClassifier(
         after four passes (L-BFGS: 100) without a better one. Fewer than about 300 images are
         not split.
     calibrate : "auto" or bool
-        Divide the scores by a temperature that is fitted on held-out images. Below about 6,000
+        Divide the scores by a temperature that is fitted on held-out images. Below about 5,400
         images, that trains up to five more models. "auto" does so unless ``alpha`` is a number and
         nothing stops early.
     device, n_jobs, random_state, verbose

@@ -79,51 +79,46 @@ class _MixingStage(Stage):
         return replace(self._layer, **{n: to_numpy(a).copy() for n, a in self._arrays.items()})
 
     def _standardised(self, codes: Codes, mean: Array, scale: Array, measure: bool) -> Array:
-        backend, plain = self._site.backend, self._layer.inner or codes.data.dtype == np.uint8
+        backend, inner = self._site.backend, self._layer.inner
+        rounded = codes.data.dtype == np.uint8
         v = backend.empty(len(codes.rows), *codes.data.shape[1:])
 
         def read(block: slice) -> None:
-            # An inner layer's codes are all of their array, and have no floor or gain.
-            part = replace(codes, rows=codes.rows[block])
-            v[block] = (
-                codes.data[block]
-                if self._layer.inner
-                else codes.data[part.rows]
-                if plain
-                else part.values()
-            )
+            if inner:  # Another layer's output is all of its array, with no floor or gain.
+                v[block] = codes.data[block]
+            else:
+                part = replace(codes, rows=codes.rows[block])
+                v[block] = codes.data[part.rows] if rounded else part.values()
 
         backend.map(read, spans(len(v), backend.block_bytes // v[0].nbytes))
-        backend.standardise(v.reshape(-1, len(mean)), 2 - plain, mean, scale, measure)
+        root = 1 if inner or rounded else 2
+        backend.standardise(v.reshape(-1, len(mean)), root, mean, scale, measure)
         return v
 
     def forward(self, inputs: Codes, training: bool = False) -> tuple[Codes, Backward]:
-        backend, inner, rounded = (
-            self._site.backend,
-            self._layer.inner,
-            inputs.data.dtype == np.uint8,
-        )
-        measure = training and inner
+        backend, window, inner = self._site.backend, self._layer.window, self._layer.inner
+        measure, rounded = training and inner, inputs.data.dtype == np.uint8
         mean, scale = (a.copy() for a in self.statistics) if measure else self.statistics
         if rounded:
             v = replace(inputs, floor=mean, gain=scale)
         else:
             v = Codes.plain(backend.xp, self._standardised(inputs, mean, scale, measure))
-        for running, batch in zip(self.statistics, (mean, scale), strict=True) if measure else ():
-            running += (1 - tuning.STATISTICS_MEMORY) * (batch - running)
+        if measure:
+            self._mean += (1 - tuning.STATISTICS_MEMORY) * (mean - self._mean)
+            self._scale += (1 - tuning.STATISTICS_MEMORY) * (scale - self._scale)
+        # A user's own floats may have tails that a byte would cut off.
         quick = backend.byte_convolution if self._site.quick and (rounded or inner) else None
-        convolution = (quick or Convolution)(
-            backend, v, self._site.shape[:2], self._layer.window, inner
-        )
+        convolution = (quick or Convolution)(backend, v, self._site.shape[:2], window, inner)
 
         def backward(upstream: Array) -> Array:
             *gradients, passed = convolution.backward(upstream, self._site.passes_gradient)
             for parameter, gradient in zip(self.parameters, gradients, strict=True):
                 parameter.gradient = gradient.reshape(parameter.value.shape)
-            if passed is not None:
-                values, slopes = (a.reshape(-1, len(mean)) for a in (v.data, passed))
-                backend.standardise_gradient(values, slopes, 2 - inner, mean, scale, measure)
-            return None if passed is None else passed.reshape(v.data.shape)
+            if passed is None:
+                return None
+            values, slopes = (a.reshape(-1, len(mean)) for a in (v.data, passed))
+            backend.standardise_gradient(values, slopes, 1 if inner else 2, mean, scale, measure)
+            return passed.reshape(v.data.shape)
 
         return Codes.plain(backend.xp, convolution.forward(self._weights, self._bias)), backward
 
@@ -133,12 +128,8 @@ class _MixingStage(Stage):
             n_images = -(-tuning.SAMPLED_POSITIONS // seen[0].data.shape[1])
             seen += islice(blocks, n_images // len(seen[0].rows))
             data = xp.concatenate([codes.data[codes.rows] for codes in seen])[:n_images]
-            self._standardised(
-                replace(seen[0], data=data, rows=xp.arange(len(data))),
-                self._mean,
-                self._scale,
-                True,
-            )
+            sample = replace(seen[0], data=data, rows=xp.arange(len(data)))
+            self._standardised(sample, self._mean, self._scale, measure=True)
             blocks = chain(seen, blocks)
         return super().observe(blocks)
 
