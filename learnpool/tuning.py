@@ -53,6 +53,8 @@ MIXING_REACH, MIXING_MOMENTUM = 4.0, 0.6
 """A mixing layer's rate times the root of the steps. Orthogonalised steps bear little momentum."""
 NEWTON_SCHULZ, NEWTON_SCHULZ_ROUNDS = (3.4445, -4.775, 2.0315), 3
 """Muon's polynomial (Jordan et al. 2024). The weakest directions are noise, and may stay weak."""
+LEAST_BYTE_DEVIATION = 8
+"""A quarter of the usual one. A flatter channel's weights would take all 8 bits from the others."""
 STATISTICS_MEMORY = 0.9
 """An inner layer's mean and scale follow the last ten batches, over which it has hardly moved."""
 

@@ -101,8 +101,14 @@ def test_a_kill_during_save_keeps_the_earlier_file(tmp_path, digits_model):
 
 
 NOTEBOOK = """
+import functools
+
 def helper(xp, products):
-    return xp.maximum({sign} * products, LEVEL)
+    return xp.maximum({sign} * products, level())
+
+@functools.cache
+def level():
+    return LEVEL + {offset}
 
 LEVEL = {level}
 
@@ -112,11 +118,11 @@ class Mine(Encoding):
 """
 
 
-@pytest.mark.parametrize("edit", [{}, {"sign": -1}, {"level": 1}, {"power": 2}])
+@pytest.mark.parametrize("edit", [{}, {"sign": -1}, {"level": 1}, {"power": 2}, {"offset": 1}])
 def test_the_cache_notices_edited_code(digits, tmp_path, encoded_images, edit):
     for changes in ({}, edit):
         cell = {"Encoding": Encoding, "__name__": "notebook"}
-        exec(NOTEBOOK.format(**{"sign": 1, "level": 0, "power": 1} | changes), cell)
+        exec(NOTEBOOK.format(**{"sign": 1, "level": 0, "power": 1, "offset": 0} | changes), cell)
         encoder = PatchEncoder(4, patch_size=3, encoding=cell["Mine"]())
         ImageClassifier(encoder, memory=tmp_path).fit(digits[0][:18], digits[1][:18])
     assert sum(encoded_images) == (36 if edit else 18)

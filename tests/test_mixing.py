@@ -133,6 +133,15 @@ def test_mixing_learns_what_regions_alone_cannot(device, tmp_path, frozen):
     )
 
 
+def test_a_constant_channel_does_not_stop_mixing(digits):
+    encoder = FunctionTransformer(lambda X: np.stack([X, 16 - X, 0 * X], axis=3))
+    classifier = LearnedPoolingClassifier(n_mixed_channels=32, mixing_window=3, max_iter=4)
+    model = ImageClassifier(encoder, classifier, random_state=0).fit(
+        digits[0][:600], digits[1][:600]
+    )
+    assert model.classifier_.loss_curve_[-1] < 0.8
+
+
 def test_mixing_refuses_channel_batches():
     with pytest.raises(ValueError, match=r"channel_batch_size.*n_mixed_channels"):
         LearnedPoolingClassifier(n_mixed_channels=8, channel_batch_size=2).fit(*exclusive_or(20))

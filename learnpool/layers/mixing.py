@@ -130,6 +130,8 @@ class _MixingStage(Stage):
             data = xp.concatenate([codes.data[codes.rows] for codes in seen])[:n_images]
             sample = replace(seen[0], data=data, rows=xp.arange(len(data)))
             self._standardised(sample, self._mean, self._scale, measure=True)
+            if data.dtype == np.uint8:
+                xp.minimum(self._scale, 1 / tuning.LEAST_BYTE_DEVIATION, out=self._scale)
             blocks = chain(seen, blocks)
         return super().observe(blocks)
 

@@ -10,7 +10,7 @@ import zipfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import joblib
@@ -63,11 +63,14 @@ def _contents(item: Any) -> Any:
             names, cells = _names(item.__code__), item.__closure__ or ()
             used = [item.__globals__.get(name) for name in names]
             used += [vars(m).get(n) for m in used if isinstance(m, ModuleType) for n in names]
-            return [item.__code__, item.__defaults__, used, [cell.cell_contents for cell in cells]]
+            defaults = item.__defaults__, item.__kwdefaults__
+            return [item.__code__, defaults, used, [cell.cell_contents for cell in cells]]
+        case MethodType():
+            return [item.__func__, item.__self__]
         case CodeType():
             return [item.co_code, item.co_consts, item.co_names]
-        case staticmethod() | classmethod() | property():
-            return [item.fget if isinstance(item, property) else item.__func__]
+        case property():
+            return [item.fget]
         case partial():
             return [item.func, item.args, item.keywords]
         case ModuleType():
@@ -76,16 +79,22 @@ def _contents(item: Any) -> Any:
             return item
         case dict():
             return [each for key in sorted(item, key=str) for each in (key, item[key])]
+    if callable(wrapped := getattr(item, "__wrapped__", None)):  # As under functools.cache.
+        return [wrapped]
     part = isinstance(item, BaseEstimator) or dataclasses.is_dataclass(item)
     if part or (hasattr(item, "__dict__") and not _installed_file(type(item))):
         return [type(item), {k: v for k, v in vars(item).items() if k not in RUN_SETTINGS}]
     return None
 
 
-def settings_of(item: Any, above: tuple[int, ...] = ()) -> Any:
+def _settings(item: Any, seen: dict[int, Any], above: tuple[int, ...] = ()) -> Any:
     """Return what decides a part's output, in a form whose digest is the same in every process."""
+    if isinstance(item, type | FunctionType):
+        if id(item) in seen:
+            return item.__qualname__
+        seen[id(item)] = item
     if (parts := _contents(item)) is not None:
-        return [settings_of(part, (*above, id(item))) for part in parts if id(part) not in above]
+        return [_settings(p, seen, (*above, id(item))) for p in parts if id(p) not in above]
     try:
         return joblib.hash(np.ascontiguousarray(item) if isinstance(item, np.ndarray) else item)
     except Exception:  # A lock or an open file, among what a user's code names.
@@ -106,7 +115,7 @@ class CodeCache:
     """One entry: a table's rows and the fitted objects that go with them, under zip's checksums."""
 
     def __init__(self, folder: Path, *key: Any) -> None:
-        self._path = folder / f"{joblib.hash(repr(settings_of((__version__, *key))))}.zip"
+        self._path = folder / f"{joblib.hash(repr(_settings((__version__, *key), {})))}.zip"
 
     def read(self, table_for: Callable[[Any], Table]) -> Any:
         """Fill ``table_for(state)``, and return the state: None if it is missing or damaged."""

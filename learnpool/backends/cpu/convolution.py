@@ -113,10 +113,8 @@ class ByteConvolution(Convolution):
             byte_products.interleave(maps.reshape(len(maps), -1, n_channels), planes)
             if for_inputs:
                 sizes, grid = by_image / 127 + _TINY, tuple(s + window - 1 for s in self.grid)
-                values, margin = (
-                    slopes.reshape(len(maps), *self.out_grid, -1),
-                    window - 1 - self.margin,
-                )
+                values = slopes.reshape(len(maps), *self.out_grid, -1)
+                margin = window - 1 - self.margin
                 small = _bytes(values, np.arange(len(maps)), 1 / sizes, 128, margin, grid)
                 _convolve(small, packed, -np.inf, inputs[block])
                 inputs[block] *= sizes[:, None, None, None]
