@@ -28,7 +28,7 @@ from learnpool import (
 from learnpool.cli import experiments, main
 from learnpool.cli.baselines import fixed_baselines
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture

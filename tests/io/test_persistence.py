@@ -14,7 +14,7 @@ from learnpool import FixedPooling, ImageClassifier, LearnedPoolingClassifier, l
 from learnpool.errors import ModelFileError
 from learnpool.training import SGD, Penalty, RegionL2
 
-MODELS = Path(__file__).with_name("models")
+MODELS = Path(__file__).parents[1] / "models"
 
 
 @pytest.fixture
@@ -67,6 +67,13 @@ def test_files_of_format_1_open(name):
         inputs = expected["maps" if "pooling" in name else "images"]
         outputs = getattr(model, "predict_proba", None) or model.transform
         assert_allclose(outputs(inputs), expected[name], atol=5e-3)
+
+
+@pytest.mark.parametrize("name", ["format1_wide_window", "format2_deep"])
+def test_mixed_models_of_each_format_keep_their_outputs(name, digits):
+    expected = np.load(MODELS / f"{name}.npy")
+    assert expected.argmax(axis=1).std() > 1
+    assert_allclose(load(MODELS / f"{name}.npz").predict_proba(digits[2][:20]), expected, atol=5e-3)
 
 
 @dataclass

@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -103,8 +102,7 @@ def test_they_agree_with_other_instructions_too(features):
     settings = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features}
     subprocess.run(
         [sys.executable, "-c", code],
-        cwd=Path(__file__).parent,
-        env=os.environ | settings,
+        env=os.environ | settings | {"PYTHONPATH": os.pathsep.join(sys.path)},
         check=True,
     )
 
