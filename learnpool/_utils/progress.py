@@ -46,6 +46,6 @@ class Monitor:
         )
         console = Console(stderr=True)
         with progress.Progress(*columns, console=console, refresh_per_second=4) as bars:
-            task = bars.add_task(name, total=total)
+            task = bars.add_task(str(name), total=total)
             yield lambda amount: bars.advance(task, amount)
             bars.update(task, total=1, completed=1)
