@@ -28,7 +28,8 @@ def parts(study, name):
 def some(data, n, seed):
     if n >= len(data[1]):
         return data
-    return train_test_split(*data, train_size=n, stratify=data[1], random_state=seed)[::2]
+    strata = data[1] if np.bincount(data[1]).min() > 1 else None
+    return train_test_split(*data, train_size=n, stratify=strata, random_state=seed)[::2]
 
 
 def measure(train, test, seed):
