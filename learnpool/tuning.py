@@ -16,6 +16,10 @@ JUDGED_IMAGES = 600
 """So many held-out images tell an accuracy with a standard error of at most 0.02."""
 N_CALIBRATION_FOLDS = 5
 """A fold's model must be nearly as good as the whole one. Each costs a fit."""
+LEARNING_CURVE = 0.3
+"""Log-odds above chance grow as a power of the images: 0.2 to 0.3, and most where they are few."""
+CONFIDENCE_SLACK = 0.02
+"""The least loss is the steadier guide, but with many small classes it is too timid by 0.06."""
 FEWEST_TO_CALIBRATE = 20
 """With fewer images, a temperature is mostly noise."""
 

@@ -54,16 +54,24 @@ def _temperature(job: Job, recipe: Recipe, data: TrainingSet, scores: Array) -> 
     Each fold is trained anew, because no layer may have seen the images that judge it.
     """
     job = job._replace(monitor=Monitor(job.backend, verbose=0))
-    judged, n = np.arange(data.n_train, len(data.rows)), len(data.rows)
+    judged, n, growths = np.arange(data.n_train, len(data.rows)), len(data.rows), []
     for held in data.splitter(recipe.seed + 1).folds(tuning.N_CALIBRATION_FOLDS):
         if len(judged) >= 0.9 * tuning.JUDGED_IMAGES or n < tuning.FEWEST_TO_CALIBRATE:
             break
         held[data.n_train :] = False
         if held.any():
+            growths.append(n / (n - held.sum()))
             *_, more = _fit_once(job, recipe, data.take(~held, held), search=False, refit=False)
             scores, judged = np.concatenate([scores, more]), np.append(judged, np.flatnonzero(held))
     targets = data.targets[judged]
-    return targets.calibrate(scores)[1] if len(np.unique(targets.strata)) > 1 else 1.0
+    if len(np.unique(targets.strata)) < 2:
+        return 1.0
+    _, temperature = targets.calibrate(scores)
+    return (
+        targets.extrapolate(scores, temperature, float(np.mean(growths)))
+        if growths
+        else temperature
+    )
 
 
 def _mean_map(job: Job, data: TrainingSet, layers: tuple[Layer, ...]) -> Array:

@@ -81,8 +81,8 @@ class Splitter:
 
     def folds(self, n_folds: int) -> Iterator[Array]:
         """Yield up to ``n_folds`` masks, no two of which share an image."""
-        # Small strata take turns, so that the folds are of one size.
-        numbers = ((self._places * n_folds).astype(int) + self._homes) % n_folds
+        # Small strata lose images together, or a held-out image's own would always be the weaker.
+        numbers = (self._places * n_folds).astype(int)
         for number in range(n_folds):
             if (held := self._sparing(numbers == number)).any():
                 yield held[self._groups]

@@ -5,11 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax
+from scipy.special import expit, log_softmax, logit, softmax
 from sklearn.utils import assert_all_finite, column_or_1d
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
+from learnpool import tuning
 from learnpool.backends import Array, Backend, on_gpu, to_numpy
 from learnpool.training.losses import LOSSES, Loss
 
@@ -84,3 +85,25 @@ class Classes:
 
         best = minimize_scalar(loss, bounds=_LOG_TEMPERATURES, options={"xatol": 1e-3})
         return float(best.fun), float(np.exp(best.x))
+
+    def extrapolate(self, scores: Array, temperature: float, growth: float) -> float:
+        """Adjust a temperature for a model of ``growth`` times the images of those that scored.
+
+        It moves until the mean confidence is near the accuracy that such a model can expect.
+        """
+        weights = self.weights[self.values] + 1e-12
+        right = np.average(~self.mistakes(scores), weights=weights)
+        chance = np.bincount(self.values, weights).max() / weights.sum()
+        seen, base = logit((np.array([right, chance]) * len(scores) + 0.25) / (len(scores) + 0.5))
+        expected = expit(seen + max(seen - base, 0) * (growth**tuning.LEARNING_CURVE - 1))
+
+        def confidence(log_temperature: float) -> float:
+            largest = softmax(scores * np.exp(-log_temperature), axis=1).max(axis=1)
+            return float(np.average(largest, weights=weights))
+
+        grid = np.linspace(*_LOG_TEMPERATURES, 81)[::-1]
+        slack = tuning.CONFIDENCE_SLACK * min(1, 10 * (1 - expected))
+        low, high = np.interp(
+            [expected + slack, expected - slack], list(map(confidence, grid)), grid
+        )
+        return float(np.clip(temperature, np.exp(low), np.exp(high)))

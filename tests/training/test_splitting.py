@@ -36,9 +36,10 @@ def test_validation_holds_a_tenth_and_some_of_every_class_that_can_spare_any():
     assert_array_equal(np.bincount(labels[order[n_train:]], minlength=5), [50, 10, 1, 1, 0])
 
 
-def test_folds_of_tiny_classes_are_of_one_size():
-    folds = Splitter(np.arange(200) // 2, np.arange(200), 0).folds(5)
-    assert [held.sum() for held in folds] == 5 * [40]
+def test_tiny_classes_lose_their_images_in_the_same_folds():
+    labels = np.arange(300) // 3
+    folds = Splitter(labels, np.arange(300), 0).folds(5)
+    assert [set(np.bincount(labels[held], minlength=100)) for held in folds] == 3 * [{1}]
 
 
 def test_groups_and_copies_link_up():
@@ -139,3 +140,12 @@ def test_copies_with_conflicting_labels_are_named(digits):
     X, y = digits[0][[*range(20), 3]], digits[1][[*range(20), 4]]
     with pytest.warns(UserWarning, match=r"X\[3\] \(3\) and X\[20\] \(4\)"):
         ImageClassifier(PatchEncoder(4, patch_size=3)).fit(X, y)
+
+
+def test_many_tiny_classes_are_calibrated():
+    rng = np.random.default_rng(0)
+    y = np.arange(2280) % 70
+    X = rng.random((70, 2, 2, 16))[y] + rng.normal(0, 0.7, (2280, 2, 2, 16))
+    model = LearnedPoolingClassifier(init_regions="grid", random_state=0).fit(X[:280], y[:280])
+    assert 0.2 < model.score(X[280:], y[280:]) < 0.9
+    assert abs(gap(model, X[280:], y[280:])) < 0.05
