@@ -39,6 +39,8 @@ class LinearStage(Stage):
         self.intercept = site.backend.asarray(
             np.tile(layer.intercept, (n_groups, 1, 1)), np.float32
         )
+        # In float32, the order of BLAS's sums would let an image's scores depend on its company.
+        self._factor = self.coef if site.quick else self.coef.astype(np.float64)
         self.parameters = tuple(
             Parameter(a.reshape(1, n_groups, -1)) for a in (self.coef, self.intercept)
         )
@@ -52,7 +54,8 @@ class LinearStage(Stage):
             intercept.gradient = upstream.sum(axis=1)[None]
             return matmul(upstream, self.coef)
 
-        return matmul(inputs, self.coef.swapaxes(1, 2)) + self.intercept, backward
+        scores = matmul(inputs.astype(self._factor.dtype, copy=False), self._factor.swapaxes(1, 2))
+        return scores.astype(np.float32, copy=False) + self.intercept, backward
 
     def penalise(self) -> Array | float:
         coef = self.parameters[0]

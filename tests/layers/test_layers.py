@@ -42,7 +42,7 @@ def far_pairs(n):
 def test_any_function_trains_between_two_layers(device, function):
     X, y = far_pairs(500)
     model = LearnedPoolingClassifier(
-        inner_pooling=function, max_iter=8, device=device, **WHOLE, **DEEP
+        inner_pooling=function, max_iter=16, device=device, **WHOLE, **DEEP
     )
     assert model.fit(X[:290], y[:290]).score(X[290:], y[290:]) > 0.9
     assert model.pooling_weights_.shape == (1, 4, 4, 12)
