@@ -72,11 +72,11 @@ class Splitter:
         counts = self._held_counts(held)
         for stratum in np.flatnonzero(counts == 0):
             for group in self._groups_of(stratum):
-                more = counts + np.bincount(self._strata, self._groups == group)
-                if not counts[stratum] and (more < self._counts).all():
-                    held[group], counts = True, more
-                if counts[stratum]:
+                if counts[stratum]:  # A group that was taken for an earlier stratum counts too.
                     break
+                more = counts + np.bincount(self._strata, self._groups == group)
+                if (more < self._counts).all():
+                    held[group], counts = True, more
         return held[self._groups]
 
     def folds(self, n_folds: int) -> Iterator[Array]:
