@@ -35,5 +35,5 @@ $(VENV)/.installed: setup.cfg | $(BIN)/python
 	touch $@
 
 $(VENV)/.installed-test: setup.cfg | $(BIN)/python
-	$(BIN)/pip install --quiet --editable ".[test]"
+	$(BIN)/pip install --quiet --editable ".[test,torch]"
 	touch $@ $(VENV)/.installed

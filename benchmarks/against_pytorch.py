@@ -88,7 +88,7 @@ def time_encoding(encoded, images, device):
 def descent_on(encoded, **settings):
     """Return the default solver, ready for passes over all images."""
     data = encoded.data.with_validation(0, 0)
-    recipe = recipe_of(LearnedPoolingClassifier(**settings), data.store.map_shape, 10, seed=0)
+    recipe = recipe_of(LearnedPoolingClassifier(**settings), data.store.map_shape, data.targets, 0)
     descent = Descent(
         SGD(batch_size=BATCH_SIZE), Objective(encoded.job.backend, data, recipe, 1), 100
     )

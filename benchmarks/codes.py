@@ -34,7 +34,7 @@ def sparse_encodings(images, n_atoms):
     with open_backend("cpu", None) as backend:
         chosen, n = np.arange(len(images)), 600_000 // n_atoms
         scaled = partial(encoder.pixel_scale_.apply, backend=backend)
-        patches = sample_patches(backend, images, chosen, scaled, 6, n, rng)
+        patches = sample_patches(backend, images, chosen, scaled, (6, 6), n, rng)
     patches = (patches - encoder.mean_) @ encoder.whitening_
     gram = atoms @ atoms.T
 

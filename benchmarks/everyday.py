@@ -44,8 +44,8 @@ def kmeans(X, y):
     rng = partial(np.random.default_rng, 0)
     with open_backend("cpu", None) as backend:
         prepare = partial(backend.asarray, dtype=np.float32)
-        patches = sample_patches(backend, X, np.arange(len(X)), prepare, 6, 200_000, rng())
-        whiten(backend, patches, 0.1)
+        patches = sample_patches(backend, X, np.arange(len(X)), prepare, (6, 6), 200_000, rng())
+        patches, *_ = whiten(backend, patches, 0.1)
 
     def ours(n_atoms):
         with backend.resumed():

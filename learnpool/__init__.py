@@ -4,7 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from learnpool.encoding import ObjectBank, PatchEncoder
+    from learnpool.encoding import (
+        EncoderStack,
+        EncoderUnion,
+        NetworkEncoder,
+        ObjectBank,
+        PatchEncoder,
+    )
     from learnpool.estimators.augmentation import Augmentation
     from learnpool.estimators.image_classifier import ImageClassifier
     from learnpool.estimators.pooling_classifier import LearnedPoolingClassifier
@@ -16,14 +22,17 @@ if TYPE_CHECKING:
     from learnpool.plotting import PoolingMapDisplay
     from learnpool.pooling import FixedPooling
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Names load on first use, so that the command can print its help without NumPy or Numba.
 _HOMES = {
     "Augmentation": "estimators.augmentation",
+    "EncoderStack": "encoding",
+    "EncoderUnion": "encoding",
     "FixedPooling": "pooling",
     "ImageClassifier": "estimators.image_classifier",
     "LearnedPoolingClassifier": "estimators.pooling_classifier",
+    "NetworkEncoder": "encoding",
     "ObjectBank": "encoding",
     "PatchEncoder": "encoding",
     "PoolingMapDisplay": "plotting",

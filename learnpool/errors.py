@@ -9,5 +9,9 @@ class GpuUnavailableError(RuntimeError):
     """CuPy is missing, or cannot use a GPU."""
 
 
+class NetworkUnavailableError(RuntimeError):
+    """PyTorch or timm is missing, or a network's weights cannot be had."""
+
+
 class ModelFileError(ValueError):
     """A file is not a model that this release can open."""

@@ -12,8 +12,8 @@ FEWEST_VALIDATION_IMAGES = 30
 """A choice that is made on fewer is worse than the default."""
 LARGEST_VALIDATION_SHARE = 0.21
 """Large groups, or one image of each tiny class, can take more than training can spare."""
-JUDGED_IMAGES = 600
-"""So many held-out images tell an accuracy with a standard error of at most 0.02."""
+JUDGED_IMAGES, FEWEST_JUDGED, JUDGED_ERROR = 600, 250, 0.022
+"""So many held-out images tell any accuracy to that standard error, and fewer tell a high one."""
 N_CALIBRATION_FOLDS = 5
 """A fold's model must be nearly as good as the whole one. Each costs a fit."""
 LEARNING_CURVE = 0.3
@@ -30,10 +30,14 @@ ALPHAS = ((0.5, 0.5), (4.0, 10.0), (10.0, 10.0))
 
 They are for no, one and more mixing layers, which fit the training images ever better.
 """
+ALPHA_CLASSES = 10
+"""Those are for so many classes. With fewer images than features, the final one falls as classes
+grow: two classes gain a point, and a hundred gain two."""
 ALPHA_STEP, MOST_ALPHA_STEPS = 2.5, 8
 """The validation loss is close to a parabola over three such steps."""
-FOURTH_ROOT_CHANNELS, FOURTH_ROOT_CLASSES = 64, 20
-"""A fourth root helps from so many unmixed channels, and up to so many jointly trained classes."""
+FOURTH_ROOT_CHANNELS, MANY_CLASSES = 64, 20
+"""A fourth root helps from so many unmixed channels, unless each trains its own regions for more
+than so many classes."""
 CODE_UNIT = 8.0
 """Pooling functions see codes in about [0, 8], where a tau or a gate's weight of 1 matters."""
 
@@ -78,6 +82,21 @@ def blur(images_a_feature: float) -> float:
     return float(min(max(0.4 * images_a_feature**-0.2, 0.11), 0.22))
 
 
+# ---- Shared maps
+
+MOST_IMAGES_TO_SHARE = 5000
+"""With more, each channel finds its own regions."""
+FEWEST_A_FEATURE_TO_REFINE = 1.0
+"""With fewer images a feature, steps of single channels take most of a fit, and gain nothing."""
+SHARED_STEPS, SHARED_RATE, SHARED_MOMENTUM = 30, 1.0, 0.7
+"""Enough to cross the image. Steps have about this length, in deviations of the prior."""
+SHARED_BATCH, SHARED_FELLOWS = 256, 8
+"""A step takes time in the square of its images. They come so many of a class at a time."""
+SHARED_WIDTH, COMMON_SPREAD = 0.15, 2.0
+"""The fields' smoothness, in sides, and how much freer the common one is than a region's own."""
+SHARED_NOISE = 0.5
+"""The ridge that is learned with the maps starts at this share of the kernel's diagonal."""
+
 # ---- Preconditioners
 
 SAMPLE_SIZE, RANK = 2048, 256
@@ -91,11 +110,50 @@ LEAST_DAMPING = 1e-4
 UNBLURRED = 0.02
 """The share of a gradient's finest detail that survives a blur, so that every map is reachable."""
 
+# ---- The default encoder
+
+VARIED_ASPECTS = 0.5
+"""Files keep their shapes where the log of their aspects spreads more, from the first decile to the
+last: objects that were cropped (0.9) gain a point, and photographs of scenes (0.4) do not."""
+GRID, BRIGHTNESS_CHANNELS = 9, 16
+SMALLEST_PHOTOGRAPH = 40
+"""A shorter side leaves too few patches of gradients, and pixels alone are encoded."""
+PHOTOGRAPH_SIDE, GRADIENT_SCALES = 160, (1, 0.7, 0.5)
+"""A side of 200 and a fourth scale gain a point on Caltech-101, for 1.6 times the time."""
+GRADIENT_PATCHES: dict[str, Any] = {
+    "n_components": 1024,
+    "patch_size": 5,
+    "whitening_rank": 64,
+    "whitening_regulariser": 0.02,
+    "n_patches": 60_000,
+}
+"""One sign of many atoms in few dimensions beats both signs of half as many, at the same cost."""
+PIXEL_POSITIONS, LONGEST_STRIDE = 64, 4
+"""Pixels are never shrunk, which would lose textures and scratches. Their patches thin out."""
+PIXEL_CHANNELS = 256
+"""A fifth of the channels. With half, faces and objects lose two points."""
+COLOUR_CHANNELS = 48
+"""Of those, so many keep the brightness. With 16, a class that lies in it alone is drowned."""
+PIXEL_PATCHES: dict[str, Any] = {"whitening_rank": 48, "n_patches": 40_000}
+GRADIENT_GAIN = 5.0
+"""Patches of faint gradients, of a few grey levels, then stay faint when they are normalised."""
+
+EARLIER_LAYER = 0.75
+"""A network's last layer knows objects, and one this deep knows parts and textures."""
+LARGEST_INPUT = 256
+"""Files are shrunk to about this side, so a larger input would cost more and show nothing new."""
+
 # ---- The default classifier
 
 FEWEST_IMAGES_TO_MIX, MIXED_CHANNELS = 500, 256
 """Mixing draws level at 300 CIFAR-10 images, and gains two points at 500."""
-FEWEST_IMAGES_FOR_DEPTH, FEWEST_A_CLASS_FOR_DEPTH = 2000, 50
+WIDE_MAPS, MIXED_FROM_WIDE = 512, 64
+"""So many channels have seen parts already. Mixing them into more, or in depth, gains under a point
+for three times the time."""
+REGIONS_FOR_MANY = 9
+"""Many classes of few images need features, which mixing would take away. Nine regions gain two
+points over four on Caltech-101, and sixteen little more."""
+FEWEST_IMAGES_FOR_DEPTH, FEWEST_A_CLASS = 2000, 50
 """Unaugmented, depth loses 2 points on 500 CIFAR-10 images, and gains 2 on 3,000. On photographs
 it draws level near 1,600."""
 SMALLEST_GRID_FOR_DEPTH = 6
@@ -107,7 +165,7 @@ DEEP: dict[str, Any] = {
 }
 """A narrow first layer lets the dictionary be large, and the windows of 3x3 cheap."""
 TRIAL_IMAGES, TRIAL_JUDGED, TRIAL_FOLDS, TRIAL_FEWEST_A_CLASS = 1500, 200, 3, 6
-TRIAL_STEPS, TRIAL_PASSES = 60, (6, 30)
+TRIAL_STEPS, TRIAL_PASSES, TRIAL_SHARED_STEPS = 60, (4, 30), 12
 """The trial looks only for large differences, and must cost less than the fit."""
 CLEAR_GAIN, LEAST_SHARE_AVOIDED = 2, 0.25
 """A rival must win by so many standard errors, and avoid this share of the mistakes."""

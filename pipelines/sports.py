@@ -3,8 +3,6 @@
 from pathlib import Path
 
 import joblib
-import numpy as np
-from PIL import Image
 from sklearn.base import clone
 from study import cell, fixed, main, table
 
@@ -17,11 +15,7 @@ PAPER = {"Learned regions": 79.4, "Released pyramid": 76.3}
 def photographs(study):
     """Return the paths, the labels, and whether they are UIUC Sports."""
     if study.quick:
-        (X, y), _ = study.data("cifar10")
-        paths = [study.work / f"digit{i}.png" for i in range(40)]
-        for path, image in zip(paths, X[y < 2], strict=False):
-            Image.fromarray(np.uint8(15 * image)).save(path)
-        return paths, y[y < 2][:40], False
+        return *study.digit_files(), False
     if study.photographs:
         return *load_image_folder(study.photographs, return_X_y=True), False
     return *load_uiuc_sports(data_home=study.data_home, return_X_y=True), True

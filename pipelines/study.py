@@ -8,6 +8,7 @@ from pathlib import Path
 import joblib
 import matplotlib
 import numpy as np
+from PIL import Image
 from sklearn.base import clone
 from sklearn.datasets import load_digits
 
@@ -18,6 +19,8 @@ matplotlib.use("agg")
 
 ROOT = Path(__file__).parents[1]
 SECTIONS = (
+    "tasks",
+    "grid",
     "dictionary_size",
     "soft_baseline",
     "cifar100",
@@ -42,6 +45,10 @@ settings, and explains the results that fall short of the published ones.
 QUICK_WARNING = (
     "\n**Quick mode: these figures come from scikit-learn's digits, and only test the scripts.**\n"
 )
+
+
+FROZEN = {"init_regions": "soft", "freeze_regions": True, "calibrate": False}
+"""The changes that give a classifier the fixed soft grid. A temperature changes no accuracy."""
 
 
 def fixed(layout, **settings):
@@ -110,6 +117,14 @@ class Study:
     def data(self, name):
         """Return the training and the test data."""
         return _load(name, self.quick, self.data_home)[0]
+
+    def digit_files(self):
+        """Return the paths and labels of 40 digits, for quick mode."""
+        (X, y), _ = self.data("cifar10")
+        paths = [self.work / f"digit{i}.png" for i in range(40)]
+        for path, image in zip(paths, X[y < 2], strict=False):
+            Image.fromarray(np.uint8(15 * image)).save(path)
+        return paths, y[y < 2][:40]
 
     def remember(self, key, compute):
         """Return ``compute()``, which must fit in JSON, or the record of it under ``key``."""

@@ -19,7 +19,8 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 FUNCTIONS = """abs arange argmax clip concatenate diff einsum empty exp eye log matmul maximum
-minimum ones sign sort sqrt stack where zeros zeros_like""".split()  # noqa: SIM905
+minimum ones sign sort sqrt stack subtract where zeros zeros_like""".split()  # noqa: SIM905
+LINALG = "cholesky eigh inv qr slogdet solve".split()  # noqa: SIM905
 METHODS = "argmax astype copy max mean min sum take".split()  # noqa: SIM905
 VIEWS = "ravel reshape swapaxes transpose".split()  # noqa: SIM905
 ATTRIBUTES = "dtype flags nbytes ndim shape size".split()  # noqa: SIM905
@@ -201,9 +202,7 @@ def make_module(folder):
     cupy.__version__ = "14.0.0"
     cupy.__spec__ = importlib.machinery.ModuleSpec("cupy", None)
     vars(cupy).update({name: _lift(getattr(np, name)) for name in FUNCTIONS})
-    cupy.linalg = space(
-        eigh=_lift(np.linalg.eigh), qr=_lift(np.linalg.qr), solve=_lift(np.linalg.solve)
-    )
+    cupy.linalg = space(**{name: _lift(getattr(np.linalg, name)) for name in LINALG})
     cupy.ndarray, cupy.asarray, cupy.from_dlpack = DeviceArray, _asarray, _from_dlpack
     runtime = space(
         getDevice=lambda: Device().id, getDeviceProperties=lambda _: {"name": b"Host stand-in"}

@@ -5,7 +5,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 
 def patches(images, size, stride=1):
-    windows = sliding_window_view(images.astype(float), (size, size), (1, 2))[:, ::stride, ::stride]
+    size = np.broadcast_to(size, 2)
+    windows = sliding_window_view(images.astype(float), size, (1, 2))[:, ::stride, ::stride]
     x = np.moveaxis(windows, 3, 5).reshape(*windows.shape[:3], -1)
     return (x - x.mean(3, keepdims=True)) / np.sqrt(x.var(3, ddof=1, keepdims=True) + 10)
 

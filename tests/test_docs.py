@@ -7,6 +7,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from test_image_files import stripes
+from test_networks import published
 
 import learnpool
 from learnpool import datasets
@@ -28,13 +29,13 @@ def test_the_examples_run(page, digits, tmp_path, monkeypatch):
     plt.close("all")
 
 
-def test_the_pretrained_example_runs(tmp_path, monkeypatch, capsys):
-    pytest.importorskip("timm", reason="needs timm, and downloads its weights")
+def test_the_photographs_page_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     stripes(tmp_path / "photos", n=10)
-    page = (ROOT / "docs/photographs.md").read_text(encoding="utf-8")
-    exec(*re.findall(r"```python\n(.*?)```", page, re.DOTALL), {})
-    assert float(capsys.readouterr().out) > 0.9
+    name, _ = published(tmp_path / "network", "test_resnet")
+    page = (ROOT / "docs/photographs.md").read_text("utf-8").replace("resnet18.a1_in1k", name)
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), found := {})
+    assert found["model"].score(found["paths"], found["y"]) > 0.9
 
 
 def test_the_reference_names_everything():

@@ -13,6 +13,8 @@ from learnpool.backends.formulas.window_program import Program
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+Pair = tuple[int, int]
+"""Down, and then across."""
 
 ROOT_OFFSET = 1e-3
 """Keeps the slope of the root finite at zero. Codes are scaled to about [0, 1] before pooling."""
@@ -138,16 +140,16 @@ class Backend(ABC):
 
     @abstractmethod
     def normalised_patches(
-        self, images: Array, size: int, stride: int, regulariser: float, centre: Array
+        self, images: Array, size: Pair, stride: int, regulariser: float, centre: Array
     ) -> Array:
         """Return ``(x - mean(x)) / sqrt(var(x) + regulariser) - centre`` for every patch ``x``.
 
-        From (n, height, width, bands) to (n, rows, cols, size * size * bands). The variance is
-        the unbiased one.
+        From (n, height, width, bands) to (n, rows, cols, a patch's lines one after another). The
+        variance is the unbiased one.
         """
 
     def patch_filter(
-        self, banks: Sequence[Array], size: int, stride: int, regulariser: float, centre: Array
+        self, banks: Sequence[Array], size: Pair, stride: int, regulariser: float, centre: Array
     ) -> Callable[[Array], list[Array]]:
         """Return a function from images to ``normalised_patches @ bank`` for each bank."""
 
@@ -182,10 +184,13 @@ class Backend(ABC):
         """
 
     @abstractmethod
-    def prepool_split(
-        self, codes: Array, threshold: float, first_row: int, n_rows: int, out: Array
+    def prepool_rectified(
+        self, codes: Array, threshold: float, power: int, first_row: int, n_rows: int, out: Array
     ) -> None:
-        """``prepool`` ``max(0, codes - threshold)``, then ``max(0, -codes - threshold)``."""
+        """``prepool`` ``max(0, codes - threshold)^power``, for a power of 1, 2 or 4.
+
+        If ``out`` has twice the channels, the same for ``-codes`` follows.
+        """
 
     @abstractmethod
     def prepool_labels(self, labels: Array, first_row: int, n_rows: int, out: Array) -> None:

@@ -14,7 +14,7 @@ import typer
 from learnpool import __version__
 from learnpool.cli.allocator import keep_freed_blocks
 from learnpool.cli.outputs import RUN_FILES, model_files, printable, report_path, run_folder, staged
-from learnpool.errors import GpuUnavailableError
+from learnpool.errors import GpuUnavailableError, NetworkUnavailableError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -56,6 +56,12 @@ def learnpool(
 class ClassWeight(StrEnum):
     none = "none"
     balanced = "balanced"
+
+
+class Aspect(StrEnum):
+    auto = "auto"
+    stretch = "stretch"
+    keep = "keep"
 
 
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seeds every random choice.")]
@@ -130,10 +136,17 @@ def fit(
     out: Annotated[
         Path, typer.Option(help="The model. Its report goes beside it, as .html.")
     ] = Path("model.npz"),
+    encoder: Annotated[
+        str | None,
+        typer.Option(help="A pretrained network of timm's, such as resnet18. Default: none."),
+    ] = None,
     size: Annotated[
         str,
-        typer.Option(help="The longer side, or WIDTHxHEIGHT. 'auto' stays within 256x256's area."),
+        typer.Option(help="The longer side, or WIDTHxHEIGHT. 'auto' suits the encoder."),
     ] = "auto",
+    aspect: Annotated[
+        Aspect, typer.Option(help="'keep' pads images. 'auto' does where their shapes vary widely.")
+    ] = Aspect.auto,
     class_weight: Annotated[
         ClassWeight,
         typer.Option(help="'balanced' makes rare classes count as much as common ones."),
@@ -147,11 +160,14 @@ def fit(
     image_size = _parse_size(size)
     with model_files(out, overwrite) as staging:
         from learnpool.cli.fit import fit_folder
+        from learnpool.encoding import NetworkEncoder
         from learnpool.estimators.image_classifier import ImageClassifier
 
         model = ImageClassifier(
+            None if encoder is None else NetworkEncoder(encoder),
             class_weight="balanced" if class_weight == "balanced" else None,
             image_size=image_size,
+            aspect=aspect.value,
             memory_budget=memory_budget,
             device=device.value,
             random_state=seed,
@@ -195,7 +211,14 @@ def main() -> None:
     logging.getLogger("tifffile").disabled = True
     try:
         sys.exit(app(standalone_mode=False) or 0)
-    except (FloatingPointError, GpuUnavailableError, MemoryError, OSError, ValueError) as error:
+    except (
+        FloatingPointError,
+        GpuUnavailableError,
+        MemoryError,
+        NetworkUnavailableError,
+        OSError,
+        ValueError,
+    ) as error:
         message = str(error)
     except Exception as error:
         # Typer does not export the class of its usage errors.

@@ -9,7 +9,7 @@ from rich.table import Table
 from sklearn.base import clone
 
 from learnpool.backends import Array
-from learnpool.cli.baselines import LEARNED, console, fixed_baselines, quiet
+from learnpool.cli.baselines import console, fixed_baselines, quiet
 from learnpool.cli.outputs import printable
 from learnpool.cli.report import Outcome, write_report
 from learnpool.datasets import load_image_folder
@@ -23,6 +23,7 @@ from learnpool.io.model_files import save
 from learnpool.training.copies import find_copies
 from learnpool.training.splitting import Splitter, join_groups
 
+_CHOSEN = "The model"
 _HELD_OUT_SHARE = 0.2
 # With two, holding one out would take half of a class.
 _FEWEST_GROUPS = 3
@@ -77,11 +78,11 @@ def _read(folder: Path, model: ImageClassifier) -> tuple[Any, Source, tuple[Arra
     with opened(model) as (backend, monitor):
         source = Source.learn(backend, monitor, data.data, model)
         _report_sizes(data.data, source.shape)
-        if test is None or source.format is None:
+        if test is None or source.files is None:
             return data, source, None
         with monitor.stage("reading test", len(test.data)) as advance:
-            images = source.format.read(backend, test.data, advance)
-    copies = find_copies(np.concatenate([source.images, images]))
+            thumbnails = source.files.thumbnails_like(backend, test.data, advance)
+    copies = find_copies(np.concatenate([source.files.thumbnails, thumbnails]))
     fresh = ~np.isin(copies[len(source) :], copies[: len(source)])
     if not fresh.all():
         _say(
@@ -118,9 +119,11 @@ def fit_folder(folder: Path, model: ImageClassifier, out: Path, page: Path) -> N
             raise ValueError("No image can be held out: a class needs two or more different ones.")
         train = (source.take(~held), y[~held], groups[~held])
         X_test, truth = data.data[held], data.target[held]
-    classifiers = {LEARNED: None} | fixed_baselines("soft", "whole")
+    titles = (_CHOSEN, "Fixed soft grid", "Whole image")
+    changes = (None, *fixed_baselines("soft", "whole").values())
+    classifiers = dict(zip(titles, changes, strict=True))
     results = compare_classifiers(model, classifiers, train, (X_test, names[truth]))
-    scored, scores = results[LEARNED].model, results[LEARNED].scores
+    scored, scores = results[_CHOSEN].model, results[_CHOSEN].scores
     right = scores.argmax(axis=1) == truth
     balanced = np.mean([right[truth == label].mean() for label in np.unique(truth)])
     summary = (

@@ -96,11 +96,12 @@ def _figures(outcome: Outcome) -> Iterator[tuple[str, str, Any]]:
         "The model, and fixed regions on the same codes.",
         plotting.AccuracyDisplay(outcome.accuracies).plot().figure_,
     )
-    yield (
-        "Learning curves",
-        "The loss in each pass, before the final classifier is fitted.",
-        plotting.LossCurveDisplay.from_estimator(model).figure_,
-    )
+    if model.classifier_.n_iter_:
+        yield (
+            "Learning curves",
+            "The loss in each pass, before the final classifier is fitted.",
+            plotting.LossCurveDisplay.from_estimator(model).figure_,
+        )
     yield (
         "Confusion matrix",
         "What the images of each class were taken for.",
@@ -114,7 +115,7 @@ def _figures(outcome: Outcome) -> Iterator[tuple[str, str, Any]]:
         )
     yield (
         "Pooling maps",
-        "The channels that the classifier weighs most.",
+        "The maps that all channels share, and the channels that the classifier weighs most.",
         plotting.PoolingMapDisplay.from_estimator(model).figure_,
     )
     yield (

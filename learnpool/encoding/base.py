@@ -2,13 +2,24 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from sklearn.base import TransformerMixin
+from sklearn.utils.validation import check_is_fitted
 
-from learnpool._utils.validation import check_maps, check_training_maps
-from learnpool.backends import Array, Backend, Pairing
+from learnpool._utils.parts import HasParts
+from learnpool._utils.progress import Monitor
+from learnpool._utils.validation import (
+    check_images,
+    check_maps,
+    check_same_shape,
+    check_training_maps,
+)
+from learnpool.backends import Array, Backend, Pairing, on_gpu, open_backend, spans, to_numpy
 
+SAMPLE_BYTES = 200_000_000
+"""The most that an encoder holds to learn from."""
 _FOREIGN_BLOCK_BYTES = 1 << 25
 
 
@@ -20,10 +31,18 @@ class BlockEncoder(NamedTuple):
     map_shape: tuple[int, ...]
     thread_safe: bool = False
 
+    def over_blocks(
+        self, backend: Backend, function: Callable[[slice], Any], stop: int, start: int = 0
+    ) -> list[Any]:
+        """Return ``function`` of each block of a range of images."""
+        blocks = spans(stop, self.block_size, start)
+        return backend.map(function, blocks) if self.thread_safe else list(map(function, blocks))
+
 
 class Encoder:
     """From images to maps (n, rows, cols, channels).
 
+    The images may be files that are read when they are indexed, along their first axis alone.
     Only ``fit_images`` and ``block_encoder`` are needed. An encoder is saved as any estimator is:
     by its parameters, and its attributes that end in ``_``.
     """
@@ -75,6 +94,52 @@ class Encoder:
         tags.input_tags.three_d_array = True
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
+
+
+class ArrayEncoder(Encoder, TransformerMixin, HasParts):
+    """An encoder of images of one shape, as a scikit-learn transformer."""
+
+    device: str
+    n_jobs: int | None
+    verbose: int
+    image_shape_: tuple[int, ...]
+    map_shape_: tuple[int, ...]
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn the pixel scale, and any dictionary, from images. ``y`` is ignored."""
+        images = check_images(X)
+        with (
+            open_backend(self.device, self.n_jobs) as backend,
+            Monitor(backend, self.verbose).stage("dictionary"),
+        ):
+            return self.fit_images(backend, images, np.arange(len(images)))
+
+    def transform(self, X: Any) -> Array:
+        """Return the maps (n, rows, cols, channels). They stay on the GPU if ``X`` is there."""
+        check_is_fitted(self)
+        check_same_shape(images := check_images(X), self.image_shape_, self, "images")
+        self.pixel_scale_.check(images)
+        with open_backend(self.device, self.n_jobs) as backend:
+            encoder, stay = self.block_encoder(backend, images), backend.holds(images)
+            maps = (backend.xp if stay else np).empty((len(images), *self.map_shape_), np.float32)
+            with Monitor(backend, self.verbose).stage("encoding", len(images)) as advance:
+
+                def fill(block: slice) -> None:
+                    encoded = encoder.encode(images[block])
+                    maps[block] = encoded if stay else to_numpy(encoded)
+                    advance(len(encoded))
+
+                encoder.over_blocks(backend, fill, len(images))
+        return maps
+
+
+def sample_of(images: Array, chosen: Array) -> tuple[Array, Array]:
+    """Return an array and rows of it: ``images[chosen]``, thinned if they must be read first."""
+    if on_gpu(images) or isinstance(images, np.ndarray):
+        return images, chosen
+    n_bytes = len(chosen) * math.prod(images.shape[1:]) * images.dtype.itemsize
+    sample = images[chosen[:: -(-n_bytes // SAMPLE_BYTES)]]
+    return sample, np.arange(len(sample))
 
 
 class _Foreign(Encoder):

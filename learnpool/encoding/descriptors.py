@@ -2,11 +2,15 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
+from learnpool import tuning
 from learnpool._utils.validation import check_count
-from learnpool.backends import Array, Backend, to_numpy
+from learnpool.backends import Array, Backend, namespace, to_numpy
+from learnpool.encoding.geometry import filtered
+from learnpool.encoding.pixels import LUMA
 
 # Brings unit-length descriptors to the contrast of pixels, for which the constants hold.
 _GAIN = 255
@@ -23,6 +27,12 @@ def _stars(histograms: Array, angles: Array) -> Array:
     return pictures - pictures.max(axis=(1, 2), keepdims=True) / 2
 
 
+@lru_cache(maxsize=64)
+def _cell_weights(side: int, cell: int) -> Array:
+    offsets = np.arange(side) + 0.5 - cell * np.arange(1, side // cell)[:, None]
+    return (np.maximum(cell - np.abs(offsets), 0) / cell**2).astype(np.float32)
+
+
 class Descriptor(ABC):
     """Describes windows of ``extent`` pixels, ``step`` pixels apart."""
 
@@ -35,9 +45,13 @@ class Descriptor(ABC):
     def n_bands(self, image_bands: int) -> int:
         """Return the length of one descriptor."""
 
+    def source(self, pixels: Array) -> Array:
+        """Return what is resized and described, of float32 images in 0 to 255."""
+        return pixels
+
     @abstractmethod
     def describe(self, backend: Backend, pixels: Array) -> Array:
-        """From float32 images in 0 to 255 to maps (n, rows, cols, bands), both on the device."""
+        """From such a ``source`` to maps (n, rows, cols, bands), both on the device."""
 
     def draw(self, patches: Array) -> Array:
         """Return signed pictures (n, height, width, bands) of patches of descriptors."""
@@ -63,6 +77,55 @@ class Pixels(Descriptor):
 
     def describe(self, backend: Backend, pixels: Array) -> Array:
         return pixels
+
+
+@dataclass(frozen=True)
+class Gradients(Descriptor):
+    """The roots of the brightness gradient in eight directions, over cells ``cell`` pixels apart.
+
+    A patch of 4x4 of them is much like a SIFT descriptor.
+    """
+
+    cell: int = 4
+
+    def __post_init__(self) -> None:
+        check_count("cell", self.cell)
+
+    @property
+    def geometry(self) -> tuple[int, int]:
+        return 2 * self.cell, self.cell
+
+    def n_bands(self, image_bands: int) -> int:
+        return 8
+
+    def source(self, pixels: Array) -> Array:
+        if (bands := pixels.shape[3]) == 1:
+            return pixels
+        mixture = LUMA if bands == 3 else np.full(bands, 1 / bands, np.float32)
+        grey = pixels.reshape(-1, bands) @ namespace(pixels).asarray(mixture)
+        return grey.reshape(*pixels.shape[:3], 1)
+
+    def describe(self, backend: Backend, pixels: Array) -> Array:
+        xp, grey = backend.xp, pixels[..., 0]
+        n, height, width = grey.shape
+        x, y = xp.zeros((2, *grey.shape), np.float32)
+        x[:, :, 1:-1], y[:, 1:-1] = grey[:, :, 2:] - grey[:, :, :-2], grey[:, 2:] - grey[:, :-2]
+        # A gradient is the sum of a vector along an axis and one along a diagonal.
+        left, up, wide, tall = -x, -y, xp.abs(x), xp.abs(y)
+        planes = xp.empty((8, *grey.shape), np.float32)
+        for index, (a, b) in enumerate(((x, tall), (y, wide), (left, tall), (up, wide))):
+            xp.subtract(a, b, out=planes[2 * index])
+        for index, (a, b) in enumerate(((x, y), (left, y), (left, up), (x, up))):
+            xp.minimum(a, b, out=planes[2 * index + 1])
+        xp.maximum(planes, xp.zeros_like(x), out=planes)
+        weights = (_cell_weights(side, self.cell) for side in (height, width))
+        cells = filtered(planes.reshape(-1, height, width, 1), *weights)
+        cells = cells.reshape(8, n, *cells.shape[1:3])
+        cells[1::2] *= 2**0.5
+        return backend.asarray(xp.sqrt(tuning.GRADIENT_GAIN * cells).transpose(1, 2, 3, 0))
+
+    def draw(self, patches: Array) -> Array:
+        return _stars(patches, np.pi * np.arange(8) / 4)
 
 
 @dataclass(frozen=True)
@@ -136,4 +199,9 @@ class DAISY(Descriptor):
         return _stars(pooled, np.pi * np.arange(8) / 4)
 
 
-DESCRIPTORS: dict[str, type[Descriptor]] = {"pixels": Pixels, "hog": HOG, "daisy": DAISY}
+DESCRIPTORS: dict[str, type[Descriptor]] = {
+    "pixels": Pixels,
+    "gradients": Gradients,
+    "hog": HOG,
+    "daisy": DAISY,
+}

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from learnpool._utils.validation import check_count, check_number
+from learnpool._utils.validation import check_choice, check_count, check_number
 from learnpool.backends import Array, Backend
 
 Prepool = Callable[[Array, Array, int, int, Array], None]
@@ -97,8 +97,30 @@ class SoftThreshold(Encoding):
         check_number("threshold", self.threshold)
 
     def prepare(self, backend: Backend, atoms: Array) -> Prepool:
-        return lambda _, products, *bins: backend.prepool_split(
-            products, float(self.threshold), *bins
+        return lambda _, products, *bins: backend.prepool_rectified(
+            products, float(self.threshold), 1, *bins
+        )
+
+
+@dataclass(frozen=True)
+class Rectified(Encoding):
+    """``max(0, d.x - threshold)^power`` for every atom ``d``, with a power of 1, 2 or 4.
+
+    Summed and then rooted, a high power acts as a soft maximum.
+    """
+
+    threshold: float = 1.0
+    power: int = 2
+    unit_atoms = True
+    reads_patches = False
+
+    def __post_init__(self) -> None:
+        check_number("threshold", self.threshold)
+        check_choice("power", self.power, (1, 2, 4))
+
+    def prepare(self, backend: Backend, atoms: Array) -> Prepool:
+        return lambda _, products, *bins: backend.prepool_rectified(
+            products, float(self.threshold), int(self.power), *bins
         )
 
 
@@ -118,7 +140,7 @@ class SparseEncoding(Encoding, ABC):
 
         def prepool(_: Array, products: Array, first_row: int, n_rows: int, out: Array) -> None:
             codes = self.solve(backend, _flat(products), gram).reshape(products.shape)
-            backend.prepool_split(codes, 0.0, first_row, n_rows, out)
+            backend.prepool_rectified(codes, 0.0, 1, first_row, n_rows, out)
 
         return prepool
 
@@ -155,6 +177,7 @@ ENCODINGS: dict[str, type[Encoding]] = {
     "triangle": Triangle,
     "hard": Hard,
     "threshold": SoftThreshold,
+    "rectified": Rectified,
     "omp": OMP,
     "lasso": Lasso,
 }

@@ -7,40 +7,32 @@ from itertools import product
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import TransformerMixin
-from sklearn.utils.validation import check_is_fitted
 
-from learnpool._utils.parts import HasParts
-from learnpool._utils.progress import Monitor
 from learnpool._utils.validation import (
     check_choice,
     check_count,
-    check_images,
     check_number,
     check_pair,
-    check_same_shape,
     choose_part,
     draw_seed,
 )
-from learnpool.backends import Array, Backend, Pairing, open_backend, spans, to_numpy
-from learnpool.encoding.base import BlockEncoder, Encoder
+from learnpool.backends import Array, Backend, Pairing, spans, to_numpy
+from learnpool.encoding.base import SAMPLE_BYTES, ArrayEncoder, BlockEncoder, sample_of
 from learnpool.encoding.descriptors import DESCRIPTORS, Descriptor, Pixels
 from learnpool.encoding.dictionaries import DICTIONARIES, Dictionary, unit_length
 from learnpool.encoding.encodings import ENCODINGS, Encoding
-from learnpool.encoding.geometry import brightness_coder, footprints
+from learnpool.encoding.geometry import brightness_coder
+from learnpool.encoding.patch_layout import PatchLayout
 from learnpool.encoding.pictures import channel_pictures
 from learnpool.encoding.pixels import PixelScale
 from learnpool.encoding.whitening import CONTRAST_REGULARISER, sample_patches, whiten
 
-# Whitening takes time in the cube of a patch's length, and memory in its square.
-_LONGEST_PATCH = 8192
 _FEWEST_DESCRIBED = 100
-_SAMPLE_BYTES = 200_000_000
 # BLAS repacks the atoms for every product, which only this many patches repay.
 _FEWEST_PATCHES = 768
 
 
-class PatchEncoder(Encoder, TransformerMixin, HasParts):
+class PatchEncoder(ArrayEncoder):
     """Encode every patch of an image against a learned dictionary (Coates and Ng).
 
     Patches are contrast-normalised, whitened and encoded, and their codes are summed over small
@@ -50,21 +42,25 @@ class PatchEncoder(Encoder, TransformerMixin, HasParts):
     ----------
     n_components : int
         The number of atoms.
-    patch_size, stride : int
-        The side of a patch, and the step between patches, in pixels.
+    patch_size : int or (int, int)
+        The side of a patch, or its height and width, in pixels.
+    stride : int
+        The step between patches.
+    scales : float or tuple of float
+        The images are resized by each of these factors, and the codes of all are added up.
     dictionary : {"kmeans", "omp1", "sparse", "random"}, Dictionary or array (atoms, length)
         How atoms are learned, or the atoms themselves, in whitened space. Their number then takes
         the place of ``n_components``.
-    encoding : {"triangle", "hard", "threshold", "omp", "lasso"} or Encoding
+    encoding : {"triangle", "hard", "rectified", "threshold", "omp", "lasso"} or Encoding
         How a patch is encoded. The last three give two channels an atom, one for each sign.
     prepool : int
         The side of the windows that codes are summed over. Where it does not divide the map, the
         windows shrink evenly and share the positions on their edges.
     grid_shape : int or (int, int), optional
         The rows and columns of the maps, in place of ``prepool``.
-    descriptor : {"pixels", "hog", "daisy"} or Descriptor
-        What patches are cut from. ``patch_size`` and ``stride`` count descriptors, and 1 or 2 is a
-        fitting size for the last two.
+    descriptor : {"pixels", "gradients", "hog", "daisy"} or Descriptor
+        What patches are cut from. ``patch_size`` and ``stride`` count descriptors: 4 or 5 suits
+        gradients, and 1 or 2 the last two.
     brightness_levels : int
         Channels to add for each band, which keep the brightness that patches lose.
     mirror_closed : bool
@@ -74,6 +70,8 @@ class PatchEncoder(Encoder, TransformerMixin, HasParts):
         The most patches to learn from.
     whitening_regulariser : float
         Added to the eigenvalues in ZCA whitening.
+    whitening_rank : int, optional
+        Keep only so many principal components of a patch. That drops noise, and encodes faster.
     device : {"auto", "cpu", "cuda"}
     n_jobs : int, optional
         CPU threads. By default every core, or a worker's share of them.
@@ -82,10 +80,11 @@ class PatchEncoder(Encoder, TransformerMixin, HasParts):
 
     Attributes
     ----------
-    components_ : ndarray (n_components, patch_size * patch_size * bands)
-        The atoms, in whitened space.
-    mean_, whitening_ : ndarray (length,) and (length, length)
-        The mean patch and the ZCA matrix.
+    components_ : ndarray (n_components, rank)
+        The atoms, in whitened space. Without a ``whitening_rank``, the rank is a patch's length,
+        and an atom reshapes to (patch height, patch width, bands).
+    mean_, whitening_ : ndarray (length,) and (length, rank)
+        The mean patch and the whitening matrix.
     descriptor_ : Descriptor
     pixel_scale_ : PixelScale
         The range of the training pixels: of each band, where bands are in different units.
@@ -103,8 +102,9 @@ class PatchEncoder(Encoder, TransformerMixin, HasParts):
         self,
         n_components: int = 200,
         *,
-        patch_size: int = 6,
+        patch_size: int | tuple[int, int] = 6,
         stride: int = 1,
+        scales: float | tuple[float, ...] = 1.0,
         dictionary: str | Dictionary | Array = "kmeans",
         encoding: str | Encoding = "triangle",
         prepool: int = 3,
@@ -114,6 +114,7 @@ class PatchEncoder(Encoder, TransformerMixin, HasParts):
         mirror_closed: bool = False,
         n_patches: int = 400_000,
         whitening_regulariser: float = 0.1,
+        whitening_rank: int | None = None,
         device: str = "auto",
         n_jobs: int | None = None,
         random_state: Any = None,
@@ -122,6 +123,7 @@ class PatchEncoder(Encoder, TransformerMixin, HasParts):
         self.n_components = n_components
         self.patch_size = patch_size
         self.stride = stride
+        self.scales = scales
         self.dictionary = dictionary
         self.encoding = encoding
         self.prepool = prepool
@@ -131,30 +133,24 @@ class PatchEncoder(Encoder, TransformerMixin, HasParts):
         self.mirror_closed = mirror_closed
         self.n_patches = n_patches
         self.whitening_regulariser = whitening_regulariser
+        self.whitening_rank = whitening_rank
         self.device = device
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn the pixel scale, the whitening and the atoms. ``y`` is ignored."""
-        images = check_images(X)
-        with (
-            open_backend(self.device, self.n_jobs) as backend,
-            Monitor(backend, self.verbose).stage("dictionary"),
-        ):
-            return self.fit_images(backend, images, np.arange(len(images)))
-
     def fit_images(self, backend: Backend, images: Array, chosen: Array, y: Array = None) -> Self:
-        images = images.reshape(*images.shape[:3], -1)
+        images = images if images.ndim == 4 else images[..., None]
         map_shape = self.map_shape(images.shape[1:])
         rng = np.random.default_rng(draw_seed(self.random_state))
-        scale, size = PixelScale.learn(images, chosen), int(self.patch_size)
-        patches = self._sample(backend, images, chosen, scale, rng)
-        flipped = np.arange(patches.shape[1]).reshape(size, size, -1)[:, ::-1].reshape(-1)
+        scale, layout = PixelScale.learn(images, chosen), PatchLayout.of(self, images.shape[1:])
+        patches = self._sample(backend, layout, images, chosen, scale, rng)
+        flipped = np.arange(layout.length).reshape(*layout.size, -1)[:, ::-1].reshape(-1)
         mirror = backend.asarray(flipped) if self.mirror_closed else None
-        mean, zca = whiten(backend, patches, self.whitening_regulariser, mirror)
-        dictionary = self._dictionary(len(mean))
+        patches, mean, zca = whiten(
+            backend, patches, self.whitening_regulariser, mirror, self.whitening_rank
+        )
+        dictionary = self._dictionary(layout)
         if isinstance(dictionary, Dictionary):
             args = (backend, patches, self.n_components, rng)
             atoms = (
@@ -165,52 +161,51 @@ class PatchEncoder(Encoder, TransformerMixin, HasParts):
             dictionary = unit_length(backend, atoms) if self._encoding().unit_atoms else atoms
         self.components_ = to_numpy(dictionary)
         self.mean_, self.whitening_, self.pixel_scale_ = to_numpy(mean), to_numpy(zca), scale
-        self.image_shape_, self.map_shape_ = tuple(images.shape[1:]), map_shape
-        self.descriptor_, self.n_features_in_ = self._chosen_descriptor(), images.shape[1]
+        self.image_shape_, self.map_shape_ = layout.shape, map_shape
+        self.descriptor_, self.n_features_in_ = layout.descriptor, images.shape[1]
         return self
 
     def _sample(
-        self, backend: Backend, images: Array, chosen: Array, scale: PixelScale, rng: Any
+        self,
+        backend: Backend,
+        layout: PatchLayout,
+        images: Array,
+        chosen: Array,
+        scale: PixelScale,
+        rng: Any,
     ) -> Array:
-        shape, descriptor, size = images.shape[1:], self._chosen_descriptor(), int(self.patch_size)
-        n_patches = min(self.n_patches, _SAMPLE_BYTES // (4 * self._patch_length(shape)))
-        prepare: Callable[[Array], Array] = partial(scale.apply, backend=backend)
-        if descriptor != Pixels():
-            n_images = max(_FEWEST_DESCRIBED, n_patches // math.prod(self._positions(shape)))
-            n_images = min(n_images, _SAMPLE_BYTES // (4 * math.prod(descriptor.shape(shape))) + 1)
-            some = rng.permutation(chosen)[:n_images, None]
-            maps = backend.map(lambda i: descriptor.describe(backend, prepare(images[i])), some)
-            images, chosen = backend.xp.concatenate(maps), np.arange(len(some))
-            prepare = backend.asarray
-        return sample_patches(backend, images, chosen, prepare, size, n_patches, rng)
-
-    def transform(self, X: Any) -> Array:
-        """Return the maps (n, rows, cols, channels). They stay on the GPU if ``X`` is there."""
-        images = self._checked(X)
-        with open_backend(self.device, self.n_jobs) as backend:
-            encode, block_size, *_ = self.block_encoder(backend, images)
-            stay = backend.holds(images)
-            maps = (backend.xp if stay else np).empty((len(images), *self.map_shape_), np.float32)
-            with Monitor(backend, self.verbose).stage("encoding", len(images)) as advance:
-
-                def fill(block: slice) -> None:
-                    encoded = encode(images[block])
-                    maps[block] = encoded if stay else to_numpy(encoded)
-                    advance(len(encoded))
-
-                backend.map(fill, spans(len(images), block_size))
-        return maps
+        n_patches = min(self.n_patches, SAMPLE_BYTES // (4 * layout.length))
+        prepare = partial(scale.apply, backend=backend)
+        if layout.descriptor == Pixels() and layout.unscaled:
+            images, chosen = sample_of(images, chosen)
+            return sample_patches(backend, images, chosen, prepare, layout.size, n_patches, rng)
+        counts = np.prod(layout.positions, axis=1)
+        shapes = (layout.descriptor.shape((*size, images.shape[3])) for size in layout.sizes)
+        most = SAMPLE_BYTES // (4 * sum(map(math.prod, shapes))) + 1
+        n_images = min(max(_FEWEST_DESCRIBED, n_patches // counts.sum()), most)
+        some = rng.permutation(chosen)[:n_images, None]
+        each = backend.map(lambda i: list(layout.described(backend, prepare(images[i]))), some)
+        shares, rows = np.ceil(n_patches * counts / counts.sum()).astype(int), np.arange(len(some))
+        stacks = map(backend.xp.concatenate, zip(*each, strict=True))
+        return backend.xp.concatenate(
+            [
+                sample_patches(backend, maps, rows, backend.asarray, layout.size, n, rng)
+                for maps, n in zip(stacks, shares, strict=True)
+            ]
+        )
 
     def map_shape(self, image_shape: tuple[int, ...]) -> tuple[int, int, int]:
-        for name in ("n_components", "stride", "prepool", "n_patches"):
+        for name in ("n_components", "prepool", "n_patches"):
             check_count(name, getattr(self, name))
-        check_count("patch_size", self.patch_size)
         check_count("brightness_levels", self.brightness_levels, minimum=0)
         check_number("whitening_regulariser", self.whitening_regulariser)
         if not self.whitening_regulariser:
             raise ValueError("whitening_regulariser must be above 0: patches have no brightness.")
-        self._check_image_shape(*image_shape)
-        positions = self._positions(image_shape)
+        if self.whitening_rank is not None:
+            check_count("whitening_rank", self.whitening_rank)
+        layout = PatchLayout.of(self, image_shape)
+        layout.check(f"patch_size={self.patch_size}")
+        positions = layout.fewest_positions
         windows = [-(-n // self.prepool) for n in positions]
         grid = check_pair("grid_shape", windows if self.grid_shape is None else self.grid_shape)
         if grid[0] > positions[0] or grid[1] > positions[1]:
@@ -219,25 +214,27 @@ class PatchEncoder(Encoder, TransformerMixin, HasParts):
                 f"images, got {self.grid_shape!r}."
             )
         check_choice("mirror_closed", self.mirror_closed, (True, False))
-        if self.mirror_closed and not self._can_pair_mirrors(image_shape):
+        if self.mirror_closed and not self._can_pair_mirrors(layout):
             raise ValueError(
                 "mirror_closed needs an even n_components, a learned dictionary, a built-in "
-                "encoding, pixels as the descriptor, and strides that end at the images' edge."
+                "encoding, pixels as the descriptor, no whitening_rank, and strides that end at "
+                "the images' edge."
             )
-        n_codes = self._n_atoms(image_shape) * self._encoding().channels_per_atom
+        n_codes = self._n_atoms(layout) * self._encoding().channels_per_atom
         return (*grid, n_codes + self.brightness_levels * image_shape[2])
 
-    def _can_pair_mirrors(self, image_shape: tuple[int, ...]) -> bool:
+    def _can_pair_mirrors(self, layout: PatchLayout) -> bool:
         """Tell whether ``mirror_closed`` would make mirroring an exact permutation of the maps."""
         return (
             isinstance(self.dictionary, str | Dictionary)
-            and self.n_components % 2 == (image_shape[1] - self.patch_size) % self.stride == 0
+            and self.n_components % 2 == 0
             and type(self._encoding()) in ENCODINGS.values()
-            and self._chosen_descriptor() == Pixels()
+            and not self.whitening_rank
+            and layout.mirrors_exactly
         )
 
     def pair_mirrors(self, image_shape: tuple[int, ...]) -> None:
-        self.mirror_closed = self._can_pair_mirrors(image_shape)
+        self.mirror_closed = self._can_pair_mirrors(PatchLayout.of(self, image_shape))
 
     @property
     def pairing(self) -> Pairing | None:
@@ -245,117 +242,87 @@ class PatchEncoder(Encoder, TransformerMixin, HasParts):
         return pairing if self.mirror_closed else None
 
     def footprints(self) -> tuple[Array, Array]:
-        down, across = (
-            footprints(side, *self._reach(), n_bins)
-            for side, n_bins in zip(self.image_shape_[:2], self.map_shape_, strict=False)
-        )
-        return down, across
+        return PatchLayout.of(self, self.image_shape_).footprints(self.map_shape_)
 
-    def _reach(self) -> tuple[int, int]:
-        """Return the side of a patch, and the step between patches, in pixels."""
-        extent, step = self._chosen_descriptor().geometry
-        return extent + (self.patch_size - 1) * step, self.stride * step
+    def _rank(self, layout: PatchLayout) -> int:
+        return min(int(self.whitening_rank or layout.length), layout.length)
 
-    def _check_image_shape(self, height: int, width: int, bands: int) -> None:
-        size, length = self._reach()[0], self._patch_length((height, width, bands))
-        if height <= 4 < min(width, bands) and (
-            height in (1, 3) or height < size or width == bands
-        ):
-            raise ValueError(
-                f"Images of shape {(height, width, bands)} look channels-first. They must be "
-                "(n, height, width, channels): use numpy.moveaxis(X, 1, -1)."
-            )
-        if min(height, width) < size:
-            raise ValueError(
-                f"Images of {height}x{width} pixels are smaller than a patch: "
-                f"patch_size={self.patch_size} needs at least {size}x{size}. If they are "
-                "channels-first, use numpy.moveaxis(X, 1, -1)."
-            )
-        if not 2 <= length <= _LONGEST_PATCH:
-            raise ValueError(
-                f"A patch must hold 2 to {_LONGEST_PATCH} values, but "
-                f"patch_size={self.patch_size} with {bands} bands gives {length}. Bands are the "
-                "last axis: for channels-first images use numpy.moveaxis(X, 1, -1)."
-            )
-
-    def _positions(self, image_shape: tuple[int, ...]) -> tuple[int, ...]:
-        extent, step = self._reach()
-        return tuple((side - extent) // step + 1 for side in image_shape[:2])
-
-    def _chosen_descriptor(self) -> Descriptor:
-        return choose_part("descriptor", self.descriptor, Descriptor, DESCRIPTORS)
-
-    def _patch_length(self, image_shape: tuple[int, ...]) -> int:
-        return self.patch_size**2 * self._chosen_descriptor().n_bands(image_shape[2])
-
-    def _dictionary(self, length: int) -> Dictionary | Array:
+    def _dictionary(self, layout: PatchLayout) -> Dictionary | Array:
         if not isinstance(self.dictionary, list) and not hasattr(self.dictionary, "shape"):
             return choose_part("dictionary", self.dictionary, Dictionary, DICTIONARIES)
-        atoms = to_numpy(self.dictionary).astype(np.float32)
+        atoms, length = to_numpy(self.dictionary).astype(np.float32), self._rank(layout)
         if not atoms.size or atoms[0].size != length or not np.isfinite(atoms).all():
             raise ValueError(
                 f"dictionary must hold finite atoms of {length} values, patch_size x patch_size x "
-                f"bands, but has shape {atoms.shape}."
+                f"bands or the whitening_rank, but has shape {atoms.shape}."
             )
         return atoms.reshape(len(atoms), length)
 
-    def _n_atoms(self, image_shape: tuple[int, ...]) -> int:
-        dictionary = self._dictionary(self._patch_length(image_shape))
+    def _n_atoms(self, layout: PatchLayout) -> int:
+        dictionary = self._dictionary(layout)
         return int(self.n_components) if isinstance(dictionary, Dictionary) else len(dictionary)
 
     def _encoding(self) -> Encoding:
         return choose_part("encoding", self.encoding, Encoding, ENCODINGS)
 
-    def _checked(self, X: Any) -> Array:
-        """Return ``X`` as images, if they have the shape and the pixel scale that were fitted."""
-        check_is_fitted(self)
-        images = check_images(X)
-        check_same_shape(images, self.image_shape_, self, "images")
-        self.pixel_scale_.check(images)
-        return images
-
     def _check_state(self) -> None:
         """Refuse fitted arrays that do not fit the parameters, before a kernel reads them."""
         self.pixel_scale_._check_state(self.image_shape_[2])
-        length = self._patch_length(self.image_shape_)
+        layout = PatchLayout.of(self, self.image_shape_)
+        length, rank = layout.length, self._rank(layout)
         shapes = (self.components_.shape, self.mean_.shape, self.whitening_.shape, self.map_shape_)
-        expected = ((self._n_atoms(self.image_shape_), length), (length,), (length, length))
+        expected = ((self._n_atoms(layout), rank), (length,), (length, rank))
         if shapes != (*expected, self.map_shape(self.image_shape_)):
             raise ValueError(
                 "PatchEncoder's parameters do not match its fitted arrays. Fit it again."
             )
 
+    def _projector(
+        self, backend: Backend, layout: PatchLayout, atoms: Array
+    ) -> Callable[[Array], list[Array]]:
+        """Return a function from descriptors to any whitened patches, and then their products."""
+        mean, zca = (backend.asarray(array, np.float32) for array in (self.mean_, self.whitening_))
+        settings = (layout.size, layout.stride, CONTRAST_REGULARISER, mean)
+        if not self.whitening_rank:
+            banks = [zca] * self._encoding().reads_patches + [backend.matmul(zca, atoms.T)]
+            return backend.patch_filter(banks, *settings)
+        whiten_patches = backend.patch_filter([zca], *settings)
+        columns = backend.asarray(atoms.T)
+
+        def project(described: Array) -> list[Array]:
+            (white,) = whiten_patches(described)
+            products = white.reshape(-1, zca.shape[1]) @ columns
+            return [white, products.reshape(*white.shape[:3], -1)]
+
+        return project
+
     def block_encoder(self, backend: Backend, images: Array) -> BlockEncoder:
         self._check_state()
-        mean, zca, atoms = (
-            backend.asarray(array, np.float32)
-            for array in (self.mean_, self.whitening_, self.components_)
-        )
+        layout, levels = PatchLayout.of(self, self.image_shape_), self.brightness_levels
+        atoms, positions = backend.asarray(self.components_, np.float32), layout.positions
+        project = self._projector(backend, layout, atoms)
         prepool = self._encoding().prepare(backend, atoms)
-        size, stride = int(self.patch_size), int(self.stride)
-        banks = [zca] * self._encoding().reads_patches + [backend.matmul(zca, atoms.T)]
-        whiten_and_project = backend.patch_filter(banks, size, stride, CONTRAST_REGULARISER, mean)
-        n_rows, n_cols = self._positions(self.image_shape_)
-        patch_bytes = 4 * (self.map_shape_[2] + len(mean))
+        patch_bytes = 4 * (self.map_shape_[2] + layout.length)
         n_patches = max(_FEWEST_PATCHES, backend.block_bytes // patch_bytes)
-        n_images = max(1, n_patches // (n_rows * n_cols))
-        # Large images go in strips, of whole Winograd tiles.
-        strips = spans(n_rows, max(n_patches // n_cols // 3, 1) * 3)
-
-        descriptor, levels = self._chosen_descriptor(), self.brightness_levels
+        n_images = max(1, n_patches // math.prod(max(positions)))
         n_codes = self.map_shape_[2] - levels * self.image_shape_[2]
         if levels:
             brightness = brightness_coder(backend, *self.footprints(), levels)
 
-        def encode(images: Array) -> Array:
-            pixels = self.pixel_scale_.apply(images.reshape(-1, *self.image_shape_), backend)
-            described = descriptor.describe(backend, pixels)
-            maps = backend.xp.zeros((len(pixels), *self.map_shape_[:2], n_codes), np.float32)
+        def add_codes(described: Array, n_rows: int, n_cols: int, maps: Array) -> None:
+            # Large images go in strips, of whole Winograd tiles.
+            strips = spans(n_rows, max(n_patches // n_cols // 3, 1) * 3)
             for some, rows in product(spans(len(maps), n_images), strips):
-                lines = slice(rows.start * stride, (rows.stop - 1) * stride + size)
-                filtered = whiten_and_project(backend.asarray(described[some, lines]))
+                top, last = rows.start * layout.stride, (rows.stop - 1) * layout.stride
+                filtered = project(backend.asarray(described[some, top : last + layout.size[0]]))
                 prepool(filtered[0], filtered[-1], rows.start, n_rows, maps[some])
                 del filtered  # The next strip then reuses their memory, still in cache.
+
+        def encode(images: Array) -> Array:
+            pixels = self.pixel_scale_.apply(images.reshape(-1, *self.image_shape_), backend)
+            maps = backend.xp.zeros((len(pixels), *self.map_shape_[:2], n_codes), np.float32)
+            for described, counts in zip(layout.described(backend, pixels), positions, strict=True):
+                add_codes(described, counts[0], counts[1], maps)
             return backend.xp.concatenate([maps, brightness(pixels)], axis=3) if levels else maps
 
         image_bytes = max(4 * math.prod(self.map_shape_), 8 * math.prod(self.image_shape_))

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from learnpool._utils.validation import check_pair
 from learnpool.backends import Array
 
 
@@ -12,11 +13,11 @@ def channel_pictures(encoder: Any, channels: Array) -> Array:
 
     A channel of brightness is a flat tile at its level.
     """
-    n_levels, size = encoder.brightness_levels, encoder.patch_size
+    n_levels, size = encoder.brightness_levels, check_pair("patch_size", encoder.patch_size)
     n_codes = encoder.map_shape_[2] - n_levels * encoder.image_shape_[2]
     polarity, atom = np.divmod(channels, len(encoder.components_))
-    atoms = np.linalg.solve(encoder.whitening_, encoder.components_[atom].T) * (-1) ** polarity
-    atoms = encoder.descriptor_.draw(atoms.T.reshape(len(channels), size, size, -1))
+    atoms = np.linalg.lstsq(encoder.whitening_.T, encoder.components_[atom].T)[0] * (-1) ** polarity
+    atoms = encoder.descriptor_.draw(atoms.T.reshape(len(channels), *size, -1))
     if atoms.shape[3] != 3:
         atoms = atoms.mean(axis=3, keepdims=True).repeat(3, axis=3)
     reach = np.abs(atoms).max(axis=(1, 2, 3), keepdims=True)

@@ -1,12 +1,16 @@
 """The range of pixel values: learned once, applied to every image, and guarded at prediction."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from learnpool.backends import Array, Backend, namespace, to_numpy
+from learnpool.backends import Array, Backend, namespace, spans, to_numpy
+
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+"""The brightness of red, green and blue, and the mixture that JPEG keeps best."""
 
 # Enough for quantiles, from enough images to meet the dark ones and the bright ones.
 _SAMPLED_PIXELS, _FEWEST_SAMPLED = 2_000_000, 32
@@ -16,6 +20,7 @@ _OUTLIER_SHARE = 1e-3
 _LEAST_BAND_SHARE = 1 / 4
 # Resizing a constant band of floats moves it by no more than this many roundings.
 _ROUNDINGS = 16
+_BLOCK_VALUES = 1 << 24
 
 # The whites of bytes that were divided by 255 twice, once, and not at all.
 _USUAL_WHITES = (1 / 255, 1.0, 255.0)
@@ -50,18 +55,22 @@ def _learn_range(images: Array, chosen: Array) -> tuple[Any, Any]:
     (low,), (high,) = ranges(1).tolist()
     lows, highs = ranges(images.shape[3])
     rounding = np.finfo(images.dtype).eps if images.dtype.kind == "f" else 0
-    spans = highs - lows
-    varies = spans > np.minimum(_ROUNDINGS * rounding * abs(lows), spans.max() / 2)
-    if (spans[varies] < _LEAST_BAND_SHARE * (high - low)).any():
-        highs = np.where(varies, highs, lows + np.maximum(abs(lows), spans.max()))
+    widths = highs - lows
+    varies = widths > np.minimum(_ROUNDINGS * rounding * abs(lows), widths.max() / 2)
+    if (widths[varies] < _LEAST_BAND_SHARE * (high - low)).any():
+        highs = np.where(varies, highs, lows + np.maximum(abs(lows), widths.max()))
         return tuple(lows.tolist()), tuple(highs.tolist())
     return low, high
 
 
 def _extremes(images: Array) -> tuple[Array, Array]:
     """Return the least and the largest value of each image."""
-    least, most = images.min(axis=(1, 2, 3)), images.max(axis=(1, 2, 3))
-    return to_numpy(least).astype(np.float64), to_numpy(most).astype(np.float64)
+    if hasattr(images, "extremes"):  # Files need not be read again.
+        return images.extremes[:, 0], images.extremes[:, 1]
+    blocks = (images[b] for b in spans(len(images), _BLOCK_VALUES // math.prod(images.shape[1:])))
+    ends = [[to_numpy(end(axis=(1, 2, 3))) for end in (block.min, block.max)] for block in blocks]
+    least, most = np.concatenate(ends, axis=1).astype(np.float64)
+    return least, most
 
 
 def _has_two_levels(pixels: Array) -> bool:

@@ -1,4 +1,4 @@
-"""Bringing image files of any size, depth and colour mode into one array."""
+"""Bringing images of any size, depth and colour mode into one format."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,34 +7,41 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from learnpool._utils.progress import Advance, ignore
-from learnpool._utils.validation import check_count, check_pair
+from learnpool import tuning
+from learnpool._utils.validation import check_choice, check_count, check_pair
 from learnpool.backends import Array, Backend, to_numpy
 from learnpool.datasets.image_files import image_sizes, read_image
+from learnpool.encoding.pixels import LUMA
 from learnpool.errors import DataError
-from learnpool.storage.budget import usable_memory
-from learnpool.storage.tables import format_size
 
-AUTOMATIC_PIXELS = 256 * 256
-"""Larger images are shrunk to about this area, unless a size is given."""
-
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _BYTE_TO_WORD = 257
 _TWELVE_BITS = 4095
 # A JPEG is decoded to no less than this many times the size that is wanted.
 _DRAFT_MARGIN = 4
+# Padded images get the height that this share of them needs, and likewise the width.
+_ROOMY = 0.8
 
 
-def choose_size(sizes: Array, image_size: Any) -> tuple[int, int]:
-    """Return ``image_size`` as (height, width). One number is a typical image's longer side."""
+def choose_size(
+    sizes: Array, image_size: Any, aspect: Any, usual_side: int
+) -> tuple[tuple[int, int], bool]:
+    """Return the (height, width) for files of these sizes, and whether they keep their shapes.
+
+    One number as ``image_size`` is the longer side. "auto" stays within ``usual_side`` squared.
+    """
+    check_choice("aspect", aspect, ("auto", "stretch", "keep"))
     if isinstance(image_size, tuple | list):
-        return check_pair("image_size", image_size)
-    usual = np.quantile(sizes, 0.5, axis=0, method="lower")
-    factor = min(1.0, (AUTOMATIC_PIXELS / usual.prod()) ** 0.5)
+        return check_pair("image_size", image_size), aspect == "keep"
+    narrow, wide = np.quantile(np.log(sizes[:, 1] / sizes[:, 0]), [0.1, 0.9])
+    padded = bool(wide - narrow > tuning.VARIED_ASPECTS) if aspect == "auto" else aspect == "keep"
+    usual, longer = np.quantile(sizes, 0.5, axis=0, method="lower"), sizes.max(axis=1)
+    if padded:
+        usual = np.median(longer) * np.quantile(sizes / longer[:, None], _ROOMY, axis=0)
+    factor = min(1.0, usual_side / usual.prod() ** 0.5)
     if image_size != "auto":
         check_count("image_size, unless 'auto' or (height, width),", image_size)
         factor = image_size / usual.max()
-    return check_pair("image_size", np.rint(usual * factor).clip(1).astype(int))
+    return check_pair("image_size", np.rint(usual * factor).clip(1).astype(int)), padded
 
 
 def _resize(pixels: Array, size: tuple[int, ...]) -> Array:
@@ -53,7 +60,7 @@ def _is_shallow(pixels: Array) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class _Resized:
+class Resized:
     """``depth`` is 8 or 16 for ordinary pictures, which are then uint16, and otherwise 0."""
 
     name: str
@@ -61,70 +68,50 @@ class _Resized:
     depth: int
     shallow: bool
 
-    @classmethod
-    def of(cls, name: Any, pixels: Array, size: tuple[int, ...]) -> "_Resized":
-        depth = {"uint8": 8, "uint16": 16}.get(pixels.dtype.name, 0)
-        resized = _resize(pixels * np.float32(_BYTE_TO_WORD) if depth == 8 else pixels, size)
-        resized = np.rint(resized).astype(np.uint16) if depth else resized
-        return cls(str(name), resized, depth, _is_shallow(pixels))
-
-
-def _read(
-    backend: Backend, paths: Sequence[Any], shape: tuple[int, ...], advance: Advance
-) -> list[_Resized]:
-    """``shape`` is (height, width), and then the bands if they are known."""
-    size, bands = shape[:2], shape[2] if shape[2:] else None
-
-    def read(path: Any) -> _Resized:
-        image = _Resized.of(path, read_image(path, _DRAFT_MARGIN * max(size), bands), size)
-        advance(1)
-        return image
-
-    first = read(paths[0])
-    n_bytes = 2 * len(paths) * first.pixels.nbytes
-    if n_bytes > 1 << 27 and n_bytes > usable_memory():
-        raise MemoryError(
-            f"Reading {len(paths):,} images at {size[1]}x{size[0]} pixels takes "
-            f"{format_size(n_bytes)}, but {format_size(usable_memory())} are free. Lower "
-            "image_size (--size)."
-        )
-    return [first, *backend.map_on_host(read, paths[1:])]
-
 
 @dataclass(frozen=True)
 class ImageFormat:
-    """What every image is stretched and converted to.
+    """What every image is resized and converted to.
 
     ``kind`` says what the numbers mean. Under "8-bit" and "16-bit", both depths span 0 to 65535,
     and under "bytes" 0 to 255. "measured" files, of floats or wide integers, and "raw" files, of
-    any type, keep their own values.
+    any type, keep their own values. An image is stretched, or else ``padded`` with its own edges.
     """
 
     shape: tuple[int, ...]
     kind: str
+    padded: bool = False
 
-    @classmethod
-    def learn(
-        cls, backend: Backend, paths: Sequence[Any], image_size: Any, advance: Advance
-    ) -> tuple["ImageFormat", Array]:
-        """Return the format that suits some files, and their images in it."""
-        size = choose_size(image_sizes(paths), image_size)
-        images = _read(backend, paths, size, advance)
-        depths, bands = [i.depth for i in images], [i.pixels.shape[2] for i in images]
-        kind = "measured" if np.median(depths) == 0 else "8-bit" if 8 in depths else "16-bit"
-        usual = int(np.bincount(bands).argmax())
-        learned = cls((*size, 3 if usual == 1 and 3 in bands else usual), kind)
-        # Whether a TIFF's band is alpha is best told from the files beside it.
-        if odd := [i for i, n in enumerate(bands) if n != usual and {n, usual} != {1, 3}]:
-            again = _read(backend, [paths[i] for i in odd], learned.shape, ignore)
-            for index, image in zip(odd, again, strict=True):
-                images[index] = image
-        return learned, learned._stack(images)
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """That of the converted images."""
+        return np.dtype({"bytes": "u1", "measured": "f4", "raw": "f4"}.get(self.kind, "u2"))
 
-    def read(self, backend: Backend, paths: Sequence[Any], advance: Advance) -> Array:
+    def margins(self, size: tuple[int, ...]) -> Array:
+        """Return the padding before and after the rows, and the columns, of such an image."""
+        room = np.array(self.shape[:2])
+        spare = self.padded * (room - np.rint(min(room / size) * np.array(size)).clip(1))
+        return np.column_stack([spare // 2, spare - spare // 2]).astype(int)
+
+    def resize(self, name: Any, pixels: Array) -> Resized:
+        """Bring an image (height, width, bands) to this size."""
+        depth = {"uint8": 8, "uint16": 16}.get(pixels.dtype.name, 0)
+        margins = self.margins(pixels.shape[:2])
+        size = tuple((self.shape[:2] - margins.sum(axis=1)).tolist())
+        resized = _resize(pixels * np.float32(_BYTE_TO_WORD) if depth == 8 else pixels, size)
+        resized = np.rint(resized).astype(np.uint16) if depth else resized
+        resized = np.pad(resized, [*margins, (0, 0)], "edge") if margins.any() else resized
+        return Resized(str(name), resized, depth, _is_shallow(pixels))
+
+    def open(self, path: Any) -> Resized:
+        """Read a file at this size. While ``shape`` has no bands, the file tells its own."""
+        least_side = _DRAFT_MARGIN * max(self.shape[:2])
+        return self.resize(path, read_image(path, least_side, *self.shape[2:]))
+
+    def read(self, backend: Backend, paths: Sequence[Any]) -> Array:
         """Return the images of some files."""
         image_sizes(paths)
-        return self._stack(_read(backend, paths, self.shape, advance))
+        return self.stack(backend.map_on_host(self.open, paths))
 
     def conform(self, images: Array) -> Array:
         """Return checked arrays as if they had been read from files."""
@@ -149,18 +136,18 @@ class ImageFormat:
             return images
         numbered = enumerate(to_numpy(images))
         try:
-            return self._stack([_Resized.of(f"X[{i}]", x, self.shape[:2]) for i, x in numbered])
+            return self.stack([self.resize(f"X[{i}]", x) for i, x in numbered])
         except DataError as error:  # No file is at fault.
             raise ValueError(str(error)) from None
 
-    def _stack(self, images: list[_Resized]) -> Array:
-        dtype = {"bytes": np.uint8, "measured": np.float32, "raw": np.float32}.get(self.kind)
-        out = np.empty((len(images), *self.shape), dtype or np.uint16)
+    def stack(self, images: list[Resized]) -> Array:
+        """Convert images to one array, or refuse one that has no place in it."""
+        out = np.empty((len(images), *self.shape), self.dtype)
         for index, image in enumerate(images):
             out[index] = self._convert(image)
         return out
 
-    def _convert(self, image: _Resized) -> Array:
+    def _convert(self, image: Resized) -> Array:
         pixels, bands = image.pixels, image.pixels.shape[2]
         if bands != self.shape[2] and {bands, self.shape[2]} != {1, 3}:
             raise DataError(
@@ -177,7 +164,7 @@ class ImageFormat:
                 f"{image.name} has 16 bits but uses at most 12, so its scale beside the 8-bit "
                 "training images is unknown. Convert all images to one depth, such as uint8."
             )
-        pixels = (pixels @ _LUMA)[..., None] if bands > self.shape[2] else pixels
+        pixels = (pixels @ LUMA)[..., None] if bands > self.shape[2] else pixels
         if self.kind == "bytes" or (self.kind == "raw" and image.depth == 8):
             pixels = pixels / _BYTE_TO_WORD
         whole = pixels.dtype.kind == "u" or self.kind in ("raw", "measured")

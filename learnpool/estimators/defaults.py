@@ -1,5 +1,6 @@
 """The parts that ``ImageClassifier`` chooses when it is given none."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,12 +8,16 @@ from sklearn.base import clone
 
 from learnpool import tuning
 from learnpool._utils.parts import Default
-from learnpool.encoding import PatchEncoder
+from learnpool.backends import Array
+from learnpool.encoding import EncoderUnion, KMeans, PatchEncoder, Rectified
+from learnpool.encoding.patch_layout import PatchLayout
 from learnpool.estimators.pooling_classifier import LearnedPoolingClassifier
+from learnpool.storage.caching import RUN_SETTINGS
 from learnpool.training.targets import Classes
 
-_BRIGHTNESS_CHANNELS = 16
-_PHOTOGRAPH_SIDE = 128
+WHOLE_IMAGE = {"init_regions": "whole", "freeze_regions": True}
+"""The settings for what may lie anywhere."""
+_RUN_SETTINGS = (*RUN_SETTINGS, "random_state")
 
 
 class DefaultEncoder(Default):
@@ -27,25 +32,53 @@ class DefaultClassifier(Default):
     kind = LearnedPoolingClassifier
 
 
-def _usual_encoder(image_shape: tuple[int, ...]) -> PatchEncoder:
-    """Return an encoder with maps of about 9x9: 14x14 for photographs, and less for tiny images."""
-    shorter, levels = min(image_shape[:2]), max(1, _BRIGHTNESS_CHANNELS // image_shape[2])
-    encoder = PatchEncoder(brightness_levels=levels)
-    if shorter >= _PHOTOGRAPH_SIDE:
-        stride = int(np.clip(shorter // 96, 2, 4))
-        return encoder.set_params(n_components=400, patch_size=8, stride=stride, grid_shape=14)
+def _for_small_images(image_shape: tuple[int, ...]) -> PatchEncoder:
+    """Return the papers' encoder, with maps of up to about 9x9."""
+    shorter = min(image_shape[:2])
+    encoder = PatchEncoder(brightness_levels=max(1, tuning.BRIGHTNESS_CHANNELS // image_shape[2]))
     encoder.patch_size = 6 if shorter >= 20 else 4 if shorter >= 12 else 3 if shorter >= 5 else 2
     positions = [max(1, side - encoder.patch_size + 1) for side in image_shape[:2]]
     if max(positions) <= 30:
         return encoder.set_params(prepool=max(1, round(max(positions) / 9)))
-    return encoder.set_params(grid_shape=tuple(min(9, n) for n in positions))
+    return encoder.set_params(grid_shape=tuple(min(tuning.GRID, n) for n in positions))
 
 
-def default_encoder(image_shape: tuple[int, ...], **changes: Any) -> PatchEncoder:
-    """Return the encoder for such images, with ``changes``."""
+def _for_photographs(image_shape: tuple[int, ...]) -> dict[str, PatchEncoder]:
+    """Return an encoder of shapes at several scales, and one of colours and the finest detail."""
+    side, shorter = math.sqrt(image_shape[0] * image_shape[1]), min(image_shape[:2])
+    # A narrow image is not shrunk past the width that patches need.
+    first = max(min(tuning.PHOTOGRAPH_SIDE / side, 2), 2 * tuning.SMALLEST_PHOTOGRAPH / shorter)
+    gradients = PatchEncoder(
+        descriptor="gradients",
+        scales=tuple(round(round(first, 2) * factor, 3) for factor in tuning.GRADIENT_SCALES),
+        encoding=Rectified(1.0),
+    )
+    n_levels = max(1, tuning.COLOUR_CHANNELS // image_shape[2])
+    pixels = PatchEncoder(
+        tuning.PIXEL_CHANNELS - min(n_levels * image_shape[2], tuning.COLOUR_CHANNELS),
+        brightness_levels=n_levels,
+        stride=min(math.ceil(side / tuning.PIXEL_POSITIONS), tuning.LONGEST_STRIDE),
+        encoding=Rectified(0.5),
+    )
+    return {
+        "gradients": gradients.set_params(dictionary=KMeans(8), **tuning.GRADIENT_PATCHES),
+        "pixels": pixels.set_params(dictionary=KMeans(8), **tuning.PIXEL_PATCHES),
+    }
+
+
+def default_encoder(image_shape: tuple[int, ...], **changes: Any) -> PatchEncoder | EncoderUnion:
+    """Return the encoder for such images, with ``changes`` to each ``PatchEncoder`` in it."""
     # A grid would take the place of the windows that were asked for.
-    unset = {"grid_shape": None} if "prepool" in changes else {}
-    return _usual_encoder(image_shape).set_params(**unset | changes)
+    changes = ({"grid_shape": None} if "prepool" in changes else {}) | changes
+    if min(image_shape[:2]) < tuning.SMALLEST_PHOTOGRAPH:
+        return _for_small_images(image_shape).set_params(**changes)
+    run = {name: changes.pop(name) for name in _RUN_SETTINGS if name in changes}
+    parts = _for_photographs(image_shape)
+    layouts = [PatchLayout.of(p.set_params(**changes), image_shape) for p in parts.values()]
+    fewest = np.min([layout.fewest_positions for layout in layouts], axis=0)
+    for part in () if "grid_shape" in changes else parts.values():
+        part.grid_shape = tuple(fewest.clip(1, tuning.GRID).tolist())
+    return EncoderUnion(list(parts.items()), **run)
 
 
 def encoder_for(model: Any, image_shape: tuple[int, ...]) -> Any:
@@ -54,35 +87,58 @@ def encoder_for(model: Any, image_shape: tuple[int, ...]) -> Any:
     return default_encoder(image_shape, **vars(given)) if isinstance(given, Default) else given
 
 
+def pools_whole(classifier: LearnedPoolingClassifier) -> bool:
+    """Tell whether a classifier has the settings ``WHOLE_IMAGE``."""
+    return classifier.freeze_regions and str(classifier.init_regions) == "whole"
+
+
+def _mixing_for(counts: Array, map_shape: tuple[int, ...], changes: Any) -> dict[str, Any]:
+    if map_shape[2] >= tuning.WIDE_MAPS:
+        return {"n_mixed_channels": tuning.MIXED_FROM_WIDE}
+    widths = changes.get("n_mixed_channels", tuning.DEEP["n_mixed_channels"])
+    deep = (
+        _n_telling(counts) >= tuning.FEWEST_IMAGES_FOR_DEPTH
+        and np.median(counts) >= tuning.FEWEST_A_CLASS
+        and min(map_shape[:2]) >= tuning.SMALLEST_GRID_FOR_DEPTH
+        and np.shape(widths) == np.shape(tuning.DEEP["n_mixed_channels"])
+        and not np.ndim(changes.get("init_regions", ""))
+    )
+    return tuning.DEEP if deep else {"n_mixed_channels": tuning.MIXED_CHANNELS}
+
+
+def _n_telling(counts: Array) -> int:
+    """Mixing learns a rare class by heart, however many images of one other class there are."""
+    return int(counts.sum() - counts.max() + np.sort(counts)[-2:][0])
+
+
 def default_classifiers(
     targets: Classes, map_shape: tuple[int, ...], **changes: Any
 ) -> list[LearnedPoolingClassifier]:
     """Return the usual choice for these targets and then its rivals, with ``changes``.
 
-    Mixing suits textures and objects. A small defect drowns in it, and is best found by a maximum.
+    Mixing suits textures and objects. A small defect drowns in it, and is best found by a maximum,
+    over the whole image if it may lie anywhere.
     """
+    counts, start = np.bincount(targets.strata), changes.get("init_regions", "soft")
     usual: list[dict[str, Any]] = [{}, {"pooling": "max"}]
-    counts, n_axes = np.sort(np.bincount(targets.strata)), np.ndim(changes.get("init_regions", ""))
+    if not changes.keys() & {"init_regions", "freeze_regions", "n_channel_splits"}:
+        usual.append({"pooling": "max"} | WHOLE_IMAGE)
     # Batches, and regions with an axis of channels, are for the encoder's own channels.
-    unmixed = changes.get("channel_batch_size") or n_axes == 4
-    if counts.sum() >= tuning.FEWEST_IMAGES_TO_MIX and not unmixed:
-        # Mixing learns a rare class by heart, however many images of one other class there are.
-        n_telling = counts[:-1].sum() + counts[-2]
-        widths = changes.get("n_mixed_channels", tuning.DEEP["n_mixed_channels"])
-        deep = (
-            n_telling >= tuning.FEWEST_IMAGES_FOR_DEPTH
-            and np.median(counts) >= tuning.FEWEST_A_CLASS_FOR_DEPTH
-            and min(map_shape[:2]) >= tuning.SMALLEST_GRID_FOR_DEPTH
-            and (np.shape(widths), n_axes) == (np.shape(tuning.DEEP["n_mixed_channels"]), 0)
-        )
-        mixed = tuning.DEEP if deep else {"n_mixed_channels": tuning.MIXED_CHANNELS}
-        usual.insert(0 if n_telling >= tuning.FEWEST_IMAGES_TO_MIX else len(usual), mixed)
+    unmixed = changes.get("channel_batch_size") or np.ndim(start) == 4
+    thin = len(counts) > tuning.MANY_CLASSES and np.median(counts) < tuning.FEWEST_A_CLASS
+    if thin and map_shape[2] >= tuning.WIDE_MAPS:
+        usual[0] = {"n_regions": tuning.REGIONS_FOR_MANY} if str(start) == "soft" else {}
+    elif counts.sum() >= tuning.FEWEST_IMAGES_TO_MIX and not unmixed:
+        leads = _n_telling(counts) >= tuning.FEWEST_IMAGES_TO_MIX
+        usual.insert(0 if leads else len(usual), _mixing_for(counts, map_shape, changes))
     changed = [LearnedPoolingClassifier(**settings).set_params(**changes) for settings in usual]
-    return list({repr((c.n_mixed_channels, c.pooling)): c for c in changed}.values())
+    return list(
+        {repr((c.n_mixed_channels, c.pooling, pools_whole(c))): c for c in changed}.values()
+    )
 
 
 def candidates(
-    model: Any, targets: Classes, map_shape: tuple[int, ...] = (1, 1)
+    model: Any, targets: Classes, map_shape: tuple[int, ...] = (1, 1, 1)
 ) -> list[LearnedPoolingClassifier]:
     """Return a copy of an ``ImageClassifier``'s own classifier, or else the defaults."""
     given = DefaultClassifier() if model.classifier is None else model.classifier

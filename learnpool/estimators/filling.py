@@ -47,11 +47,11 @@ def _fill(
 ) -> tuple[Any, ...]:
     """Fit the encoder and fill a table. Return what a cache must keep besides its rows."""
     encoder, (backend, _, monitor) = as_encoder(transformer), job
-    train, pairing = np.sort(order[0][: order[1]]), encoder.pairing
+    train, pairing, images = np.sort(order[0][: order[1]]), encoder.pairing, source.images(backend)
     with monitor.stage("dictionary"):
-        encoder.fit_images(backend, source.images, train, targets[train].y)
+        encoder.fit_images(backend, images, train, targets[train].y)
     with monitor.stage("encoding", len(source) * augmentation.n_encodings(pairing)) as advance:
-        stream = MapStream(backend, encoder, source.images)
+        stream = MapStream(backend, encoder, images)
         views, variations = augmentation.plan(source.shape, stream.map_shape, pairing)
         scale = stream.fill(reserve(stream.map_shape), *order, views, pairing, advance)
     # Our own encoders keep their parts as they were given, and a user's may not be picklable.
@@ -80,7 +80,7 @@ def encoded(models: Sequence[Any], X: Any, y: Any, groups: Any = None) -> Iterat
     if augmentation != Augmentation():
         if not all(isinstance(c.solver, SGD) or c.solver == "sgd" for c in classifiers):
             raise ValueError("augment changes the images in every pass, which needs solver='sgd'.")
-        if as_encoder(model.encoder).reads_files and are_paths(getattr(X, "images", X)):
+        if as_encoder(model.encoder).reads_files and are_paths(getattr(X, "array", X)):
             name = type(model.encoder).__name__
             raise ValueError(f"With {name}, augment needs the photographs as one array.")
     # Fits can share a cache only if they draw the same split and dictionary.
@@ -93,6 +93,8 @@ def encoded(models: Sequence[Any], X: Any, y: Any, groups: Any = None) -> Iterat
         groups = join_groups(source.copies, groups)
         order, n_train = split(targets.strata, groups, seed)
         job = Job(backend, Budget(backend, model.memory_budget), monitor)
+        stack.enter_context(job.budget.claim(source.files.n_bytes_held if source.files else 0))
+        augmentation.check(source.shape)
         transformer = configured(model, encoder_for(model, source.shape), seed)
         encoder = as_encoder(transformer)
         known_shape = encoder.map_shape(source.shape)
@@ -112,7 +114,7 @@ def encoded(models: Sequence[Any], X: Any, y: Any, groups: Any = None) -> Iterat
         if known_shape:  # A job that cannot fit is then refused before any work.
             reserve(known_shape)
         key = (targets.y, order, n_train, transformer, augmentation, dtype)
-        entry = CodeCache(folder, digest(source.images), *key) if folder else None
+        entry = CodeCache(folder, digest(source.images(backend)), *key) if folder else None
         if not (state := entry and entry.read(lambda state: reserve(state[0]))):
             state = _fill(
                 job, transformer, source, targets, (order, n_train), augmentation, reserve

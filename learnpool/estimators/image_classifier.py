@@ -18,6 +18,7 @@ from learnpool.estimators.pooling_classifier import LearnedPoolingClassifier, fi
 from learnpool.estimators.prediction import ScoringClassifier
 from learnpool.estimators.scoring import shared_scores
 from learnpool.estimators.trial import choose_classifier
+from learnpool.training.variations import Orientations
 
 
 class ImageClassifier(ScoringClassifier, HasParts):
@@ -28,18 +29,23 @@ class ImageClassifier(ScoringClassifier, HasParts):
     Parameters
     ----------
     encoder : transformer from images to maps, optional
-        By default a ``PatchEncoder`` that suits the size of the images.
+        By default a ``PatchEncoder`` or, from 40 pixels a side, an ``EncoderUnion`` of one for
+        gradients and one for pixels.
     classifier : LearnedPoolingClassifier, optional
-        By default one that mixes channels from 500 images on, and in three layers from 2,000,
-        unless a short trial on the training images shows plain sum or max regions to be clearly
-        better.
-    augment : "mirror", "shift", a list of those, or Augmentation, optional
-        Mirroring is wrong for digits, text, and wherever left and right matter.
+        By default one that suits the numbers of images, classes and channels, unless a short
+        trial on the training images shows sums, maxima or the whole image to be clearly better.
+    augment : "mirror", "flip", "turn", "shift", a list of those, or Augmentation, optional
+        Mirroring is wrong for digits, text, and wherever left and right matter. Vertical flips and
+        quarter turns suit microscopy and aerial images.
     class_weight : "balanced" or dict, optional
         For a classifier that has none.
     image_size : "auto", int or (int, int)
-        The (height, width) that files are stretched to, or the longer side. "auto" is their median
-        size, shrunk to the area of 256x256. Arrays are fitted as they are.
+        The (height, width) that files are resized to, or the longer side. "auto" is their median
+        size, shrunk to the area of 160x160 for the default encoder, and 256x256 for others. Arrays
+        are fitted as they are.
+    aspect : {"auto", "stretch", "keep"}
+        Whether files are stretched, or keep their shape and are padded with their edges. "auto"
+        keeps shapes that vary widely, unless ``image_size`` gives both sides.
     round_codes : bool
         Keep a code as one byte, not four. Prediction rounds as training did.
     memory : path or joblib.Memory, optional
@@ -47,7 +53,7 @@ class ImageClassifier(ScoringClassifier, HasParts):
         ``random_state=None`` then counts as 0.
     memory_budget : int or str, optional
         Bytes, or a size such as "3GB", for the codes, the pooled features and the work space. By
-        default 70% of what the process may still use. The images themselves come on top.
+        default 70% of what the process may still use. Files are streamed within it.
     device, n_jobs, random_state, verbose
         As in ``PatchEncoder``. They pass to each part that leaves its own at the default.
 
@@ -61,6 +67,8 @@ class ImageClassifier(ScoringClassifier, HasParts):
     image_format_ : ImageFormat or None
         How files were resized and converted, as later images will be.
     averages_mirrors_ : bool
+    orientations_ : tuple of (bool, int)
+        The vertical flip and the quarter turns of each view that predictions are averaged over.
     """
 
     def __init__(
@@ -71,6 +79,7 @@ class ImageClassifier(ScoringClassifier, HasParts):
         augment: str | Sequence[str] | Augmentation | None = None,
         class_weight: str | dict[Any, float] | None = None,
         image_size: str | int | tuple[int, int] = "auto",
+        aspect: str = "auto",
         round_codes: bool = True,
         memory: Any = None,
         memory_budget: int | str | None = None,
@@ -84,6 +93,7 @@ class ImageClassifier(ScoringClassifier, HasParts):
         self.augment = augment
         self.class_weight = class_weight
         self.image_size = image_size
+        self.aspect = aspect
         self.round_codes = round_codes
         self.memory = memory
         self.memory_budget = memory_budget
@@ -97,6 +107,7 @@ class ImageClassifier(ScoringClassifier, HasParts):
     image_shape_: tuple[int, ...]
     image_format_: Any
     averages_mirrors_: bool
+    orientations_: Orientations
     _parts: ClassVar = {
         "encoder": lambda part: DefaultEncoder() if part is None else part,
         "classifier": lambda part: DefaultClassifier() if part is None else part,
@@ -146,6 +157,7 @@ def fit_encoded(model: ImageClassifier, codes: Encoded) -> None:
         classifier_=classifier,
         classes_=classifier.classes_,
         averages_mirrors_=bool(data.variations.mirror),
+        orientations_=data.variations.orientations,
         image_shape_=source.shape,
         image_format_=source.format,
         n_features_in_=source.shape[0] if source.shape else None,

@@ -76,8 +76,9 @@ class LearnedPoolingClassifier(
 
     Parameters
     ----------
-    n_regions : int
-        Regions for each channel.
+    n_regions : int or (int, int)
+        Regions for each channel, or the rows and columns that they start in. They are numbered
+        row by row.
     pooling : str or PoolingFunction
         The function rho: "sum", "average", "max", "gated", "ordinal", "learned_norm", "smooth_max",
         "fixed_smooth_max" or "excited_smooth_max". Its parameters train with the regions.
@@ -101,8 +102,8 @@ class LearnedPoolingClassifier(
         The final classifier's penalty, where it is not ``alpha``.
     root : {"auto", 1, 2, 4}
         The degree of the root of the pooled features. "auto" is 4 for 64 or more unmixed
-        channels, with at most 20 classes or in batches, 1 after several mixing layers, and
-        otherwise 2.
+        channels (with at most 20 classes, fewer images than features, or batches), 1 after several
+        mixing layers, and otherwise 2.
     standardize : bool
         Whether features are standardised while regions train. The final classifier's always are.
     loss : {"softmax", "squared_hinge"}
@@ -114,6 +115,11 @@ class LearnedPoolingClassifier(
         Any layout of ``FixedPooling``, or another model's ``pooling_weights_``.
     freeze_regions : bool
         Keep ``init_regions`` as they are.
+    share_maps : "auto" or bool
+        First learn one smooth map for each region, which all channels share. With
+        ``max_iter="auto"``, channels then refine it only if there are more images than pooled
+        features. "auto" does so up to 5,000 images, from the soft start, without penalties on ``W``
+        or channel batches.
     channel_batch_size : int, optional
         Train independent groups of at most this many channels, and join their regions.
     n_channel_splits : int
@@ -137,6 +143,8 @@ class LearnedPoolingClassifier(
     layers_ : tuple of Layer
         The model, from codes to scores. The attributes down to ``alpha_`` are views of it.
     pooling_weights_ : ndarray (regions * n_channel_splits, rows, cols, channels)
+    shared_maps_ : ndarray (regions * n_channel_splits, rows, cols)
+        Their mean over the channels.
     pooling_ : PoolingFunction
     window_pooling_ : WindowPooling or None
     mixing_ : Mixing or None
@@ -157,6 +165,7 @@ class LearnedPoolingClassifier(
         Brings each channel to about [0, 1] before pooling.
     loss_curve_, validation_loss_curve_ : ndarray (n_iter_,)
         The mean loss of each pass, without penalties. The second is empty without early stopping.
+        Where only shared maps train, the first has their loss at each step.
     n_iter_ : int
     classes_ : ndarray (classes,)
     """
@@ -178,7 +187,7 @@ class LearnedPoolingClassifier(
 
     def __init__(
         self,
-        n_regions: int = 4,
+        n_regions: int | tuple[int, int] = 4,
         *,
         pooling: str | PoolingFunction = "sum",
         window_pooling: str | PoolingFunction | WindowPooling | None = None,
@@ -197,6 +206,7 @@ class LearnedPoolingClassifier(
         class_weight: str | dict[Any, float] | None = None,
         init_regions: Any = "soft",
         freeze_regions: bool = False,
+        share_maps: bool | str = "auto",
         channel_batch_size: int | None = None,
         n_channel_splits: int = 1,
         solver: str | Solver = "sgd",
@@ -226,6 +236,7 @@ class LearnedPoolingClassifier(
         self.class_weight = class_weight
         self.init_regions = init_regions
         self.freeze_regions = freeze_regions
+        self.share_maps = share_maps
         self.channel_batch_size = channel_batch_size
         self.n_channel_splits = n_channel_splits
         self.solver = solver
@@ -300,6 +311,11 @@ class LearnedPoolingClassifier(
             raise ValueError("LearnedPoolingClassifier's fitted arrays do not fit one another.")
 
     @property
+    def shared_maps_(self) -> Array:
+        """What the regions of all channels have in common."""
+        return self.pooling_weights_.mean(axis=3)
+
+    @property
     def _n_features_out(self) -> int:
         return int(self.coef_.shape[1])
 
@@ -314,16 +330,14 @@ def needs_of(
     model: LearnedPoolingClassifier, backend: Backend, shape: tuple[int, ...], targets: Classes
 ) -> Needs:
     """Check every parameter, and return the memory that ``fit_store`` takes on such maps."""
-    n_classes = len(targets.weighted(model.class_weight).names)
-    return recipe_of(model, shape, n_classes, 0).needs(
-        backend, len(targets.values), shape, n_classes
-    )
+    recipe = recipe_of(model, shape, targets.weighted(model.class_weight), 0)
+    return recipe.needs(backend, len(targets.values), shape, len(targets.names))
 
 
 def fit_store(model: LearnedPoolingClassifier, job: Job, data: TrainingSet, seed: int) -> None:
     """Fit on codes that are already in a store, and set the model's fitted attributes."""
     shape, targets = data.store.map_shape, data.targets.weighted(model.class_weight)
-    recipe = recipe_of(model, shape, len(targets.names), seed)
+    recipe = recipe_of(model, shape, targets, seed)
     if recipe.trains and shapes(front(recipe.layers), shape)[-1][:2] == (1, 1):
         warnings.warn(
             "The maps are 1x1, so there is nowhere to learn to pool. Pass maps of shape "

@@ -16,6 +16,7 @@ from learnpool.pooling.trainable import POOLING_FUNCTIONS
 from learnpool.training import LBFGS, SGD, Penalty, RegionL2, Smoothness, Solver
 from learnpool.training.losses import LOSSES
 from learnpool.training.recipe import Recipe
+from learnpool.training.targets import Classes
 
 SOLVERS: dict[str, type[Solver]] = {"sgd": SGD, "lbfgs": LBFGS}
 
@@ -33,7 +34,8 @@ def _check_settings(model: Any) -> None:
     check_number("label_smoothing", model.label_smoothing, below=1)
     check_choice("root", model.root, ("auto", 1, 2, 4))
     check_choice("loss", model.loss, LOSSES)
-    check_choice("calibrate", model.calibrate, ("auto", True, False))
+    for name in ("calibrate", "share_maps"):
+        check_choice(name, getattr(model, name), ("auto", True, False))
     for name in ("standardize", "freeze_regions", "early_stopping"):
         check_choice(name, getattr(model, name), (True, False))
     penalties = model.penalties
@@ -99,7 +101,19 @@ def _start(model: Any, map_shape: Shape, seed: int) -> list[Layer]:
     return [*layers, Regions(weights, function, bool(model.freeze_regions))]
 
 
-def recipe_of(model: Any, map_shape: Shape, n_classes: int, seed: int) -> Recipe:
+def _shares_maps(model: Any, n_images: int, grid: Shape) -> bool:
+    if model.freeze_regions or grid == (1, 1):
+        return False
+    if model.share_maps != "auto":
+        return bool(model.share_maps)
+    # These ask for the paper's own training, or for a start of the user's.
+    papers = model.smoothness or model.region_l2 or model.penalties or model.channel_batch_size
+    plain = isinstance(model.init_regions, str) and model.init_regions == "soft" and not papers
+    by_sgd = isinstance(model.solver, SGD) or model.solver == "sgd"
+    return plain and by_sgd and n_images <= tuning.MOST_IMAGES_TO_SHARE
+
+
+def recipe_of(model: Any, map_shape: Shape, targets: Classes, seed: int) -> Recipe:
     """Check every parameter, and settle what is automatic."""
     _check_settings(model)
     layers = _start(model, map_shape, seed)
@@ -113,14 +127,20 @@ def recipe_of(model: Any, map_shape: Shape, n_classes: int, seed: int) -> Recipe
         )
     if model.n_channel_splits > 1 and trained:
         raise ValueError("n_channel_splits above 1 needs pooling functions that do not train.")
-    many_codes = map_shape[2] >= tuning.FOURTH_ROOT_CHANNELS and not depth
-    suits = n_classes <= tuning.FOURTH_ROOT_CLASSES or model.channel_batch_size
-    root = 1 if depth > 1 else 4 if many_codes and suits else 2
     named = (Smoothness(model.smoothness), RegionL2(model.region_l2))
+    *_, maps, features = shapes(layers, map_shape)
+    n_images, n_features = len(targets.values), math.prod(features)
+    shares = _shares_maps(model, n_images, maps[:2])
+    few = n_images < tuning.FEWEST_A_FEATURE_TO_REFINE * n_features
+    many_codes = map_shape[2] >= tuning.FOURTH_ROOT_CHANNELS and not depth
+    suits = len(targets.names) <= tuning.MANY_CLASSES or model.channel_batch_size or few
+    root = 1 if depth > 1 else 4 if many_codes and suits else 2
+    refines = not (model.freeze_regions or (shares and few and model.max_iter == "auto"))
     return Recipe(
         layers=tuple(layers),
-        n_features=math.prod(shapes(layers, map_shape)[-1]),
-        trains=trained or depth > 0 or not model.freeze_regions,
+        n_features=n_features,
+        n_shared_steps=tuning.SHARED_STEPS * shares,
+        trains=trained or depth > 0 or refines or model.n_channel_splits > 1,
         depth=depth,
         seed=seed,
         root=root if model.root == "auto" else int(model.root),

@@ -29,7 +29,7 @@ _FEWEST_CACHED = 16
 def image_blocks(model: Any, backend: Backend, X: Any) -> Iterator[Array]:
     """Yield checked images as the encoder takes them: files a block at a time, an array whole."""
     if isinstance(X, Source):
-        yield X.images
+        yield X.images(backend)
         return
     shape, known, encoder = model.image_shape_, model.image_format_, as_encoder(model.encoder_)
     scale = encoder.pixel_scale_
@@ -49,7 +49,7 @@ def image_blocks(model: Any, backend: Backend, X: Any) -> Iterator[Array]:
     if paths:
         reader = known or ImageFormat(shape, "bytes" if scale and scale.dtype == "uint8" else "raw")
         for part in spans(len(X), _FILE_BLOCK_BYTES // (4 * int(np.prod(shape)))):
-            yield checked(reader.read(backend, X[part], ignore), X[part], in_bytes=True)
+            yield checked(reader.read(backend, X[part]), X[part], in_bytes=True)
     elif known:
         images = check_batch(X, shape)
         yield checked(known.conform(images), None, in_bytes=images.dtype == np.uint8)
@@ -57,11 +57,11 @@ def image_blocks(model: Any, backend: Backend, X: Any) -> Iterator[Array]:
         yield checked(X, None, in_bytes=False)
 
 
-def mirroring(model: Any) -> tuple[list[View], Variations]:
+def averaged_views(model: Any) -> tuple[list[View], Variations]:
     """Return the views to encode for a prediction, and what is done to their codes."""
-    if model.averages_mirrors_ and (pairing := as_encoder(model.encoder_).pairing):
-        return [View()], Variations(mirror=True, pairing=pairing)
-    return [View(), View(mirrored=True)][: 1 + model.averages_mirrors_], Variations()
+    pairing = as_encoder(model.encoder_).pairing if model.averages_mirrors_ else None
+    views = View().oriented(model.orientations_, model.averages_mirrors_ and not pairing)
+    return views, Variations(mirror=bool(pairing), pairing=pairing)
 
 
 def _map_codes(
@@ -98,7 +98,7 @@ def _map_codes(
 
 def _scores(models: Sequence[Any], backend: Backend, X: Any, advance: Advance) -> Iterator[Array]:
     first, xp = models[0], backend.xp
-    (views, variations), shape = mirroring(first), first.classifier_.map_shape_
+    (views, variations), shape = averaged_views(first), first.classifier_.map_shape_
     chains = [Chain(model.classifier_.layers_, Site(backend, shape)) for model in models]
 
     def score(codes: Codes) -> Array:
@@ -113,7 +113,7 @@ def _scores(models: Sequence[Any], backend: Backend, X: Any, advance: Advance) -
 
 def shared_scores(models: Sequence[Any], X: Any) -> tuple[Array, dict[str, float]]:
     """Return the scores of models that were fitted on one store, and the seconds it took."""
-    total = len(X) * len(mirroring(models[0])[0]) if hasattr(X, "__len__") else None
+    total = len(X) * len(averaged_views(models[0])[0]) if hasattr(X, "__len__") else None
     with opened(models[0]) as (backend, monitor), monitor.stage("predicting", total) as advance:
         scores = np.concatenate(list(_scores(models, backend, X, advance)), axis=1)
     if not np.isfinite(scores).all():

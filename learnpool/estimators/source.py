@@ -5,51 +5,77 @@ from typing import Any, Self
 
 import numpy as np
 
+from learnpool import tuning
+from learnpool._utils.parts import Default
 from learnpool._utils.progress import Monitor
 from learnpool.backends import Array, Backend
-from learnpool.datasets.image_files import are_paths
+from learnpool.datasets.image_files import are_paths, image_sizes
 from learnpool.encoding.base import as_encoder
-from learnpool.encoding.resizing import ImageFormat
+from learnpool.encoding.files import ImageFiles
+from learnpool.encoding.resizing import ImageFormat, choose_size
+from learnpool.storage import Budget
 from learnpool.training.copies import find_copies
 
 # Enough to find copies among files that the encoder reads by itself.
 _THUMBNAIL = (64, 64)
+# Images that fit in this share of the budget, and in so many bytes, are not read twice.
+_KEPT_SHARE, _MOST_KEPT = 0.125, 1 << 29
 _MOST_NAMED = 20
 
 
 @dataclass(frozen=True)
 class Source:
-    """An array or paths, as the encoder takes them. ``ImageClassifier`` takes it as ``X``."""
+    """An array, or files. ``ImageClassifier`` takes it as ``X``."""
 
-    images: Array
+    array: Array
+    """The user's images, or the paths of an encoder that reads files by itself."""
+    files: ImageFiles | None
     shape: tuple[int, ...]
     copies: Array
     """Equal numbers for images that are copies of one another."""
-    paths: Array = None
-    format: ImageFormat | None = None
 
     def __len__(self) -> int:
-        return len(self.images)
+        return len(self.copies)
+
+    @property
+    def format(self) -> ImageFormat | None:
+        """What files are converted to for the encoder."""
+        return self.files.format if self.files and self.array is None else None
+
+    def images(self, backend: Backend) -> Array:
+        """Return what the encoder takes. Files are read as it asks for them."""
+        if self.files and self.array is None:
+            return replace(self.files, map=backend.map_on_host)
+        return self.array
 
     def take(self, chosen: Array) -> Self:
-        """Return some of the files' images, which then need not be read again."""
-        arrays = {name: getattr(self, name)[chosen] for name in ("images", "copies", "paths")}
-        return replace(self, **arrays)
+        """Return some of the images, which then need not be surveyed again."""
+        array = None if self.array is None else self.array[chosen]
+        files = self.files.take(chosen) if self.files else None
+        return replace(self, array=array, files=files, copies=self.copies[chosen])
 
     @classmethod
     def learn(cls, backend: Backend, monitor: Monitor, X: Any, model: Any) -> Self:
-        """Take checked images, or read paths for an ``ImageClassifier``."""
+        """Take checked images, or survey paths for an ``ImageClassifier``."""
         if isinstance(X, cls):
             return X
         if not are_paths(X):
-            return cls(X, (*X.shape[1:], 1)[:3], find_copies(X))
+            return cls(X, None, (*X.shape[1:], 1)[:3], find_copies(X))
         paths, own_reader = np.array(list(X), dtype=object), as_encoder(model.encoder).reads_files
+        size, aspect = (_THUMBNAIL, "stretch") if own_reader else (model.image_size, model.aspect)
+        default = isinstance(model.encoder, Default | None)
+        side = tuning.PHOTOGRAPH_SIDE if default else tuning.LARGEST_INPUT
+        room = min(int(_KEPT_SHARE * Budget(backend, model.memory_budget).free), _MOST_KEPT)
         with monitor.stage("reading", len(X)) as advance:
-            size = _THUMBNAIL if own_reader else model.image_size
-            image_format, images = ImageFormat.learn(backend, list(X), size, advance)
-        if own_reader:
-            return cls(paths, (), find_copies(images), paths)
-        return cls(images, image_format.shape, find_copies(images), paths, image_format)
+            size, padded = choose_size(image_sizes(paths), size, aspect, side)
+            blank = ImageFormat(size, "raw", padded)
+            files = ImageFiles.survey(backend, paths, blank, room * (not own_reader), advance)
+        copies = find_copies(files.thumbnails)
+        return (
+            cls(paths, files, (), copies)
+            if own_reader
+            else cls(None, files, files.shape[1:], copies)
+        )
 
     def conflicts(self, y: Array) -> str:
         """Return a message that names any copies of one another that have different labels."""
@@ -57,7 +83,7 @@ class Source:
         pairs = [(firsts[numbers[i]], i) for i in np.flatnonzero(y != y[firsts[numbers]])]
 
         def name(index: Any) -> str:
-            return f"{f'X[{index}]' if self.paths is None else self.paths[index]} ({y[index]})"
+            return f"{self.files.paths[index] if self.files else f'X[{index}]'} ({y[index]})"
 
         named = "; ".join(" and ".join(map(name, pair)) for pair in pairs[:_MOST_NAMED])
         more = "; and more" * (len(pairs) > _MOST_NAMED)

@@ -6,7 +6,7 @@ from typing import TypeVar
 import numpy as np
 
 from learnpool._utils.progress import Advance
-from learnpool.backends import Array, Backend, Pairing, spans
+from learnpool.backends import Array, Backend, Pairing
 from learnpool.encoding.base import Encoder
 from learnpool.estimators.augmentation import View
 from learnpool.storage import CodeScale, Table
@@ -22,9 +22,8 @@ class MapStream:
 
     def __init__(self, backend: Backend, encoder: Encoder, images: Array) -> None:
         self._backend, self._images = backend, images
-        self._encode, self._block_size, self.map_shape, self._threaded = encoder.block_encoder(
-            backend, images
-        )
+        self._encoder = encoder.block_encoder(backend, images)
+        self.map_shape = self._encoder.map_shape
 
     def map(
         self,
@@ -36,7 +35,7 @@ class MapStream:
         """Return ``function(block, maps)`` for blocks of the images ``order[start:]``."""
 
         def run(block: slice) -> Result:
-            maps = self._encode(view(self._images[order[block]]))
+            maps = self._encoder.encode(view(self._images[order[block]]))
             if maps.shape != (block.stop - block.start, *self.map_shape):
                 raise ValueError(
                     f"The encoder must give one map of shape {self.map_shape} for each image, but "
@@ -44,8 +43,7 @@ class MapStream:
                 )
             return function(block, maps)
 
-        blocks = spans(len(order), self._block_size, start)
-        return self._backend.map(run, blocks) if self._threaded else [run(b) for b in blocks]
+        return self._encoder.over_blocks(self._backend, run, len(order), start)
 
     def write(
         self,

@@ -1,20 +1,19 @@
 """A short trial on the training images, which picks one of the default classifiers."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 from sklearn.base import clone
 
 from learnpool import tuning
-from learnpool._utils.progress import Monitor
 from learnpool.backends import Array
-from learnpool.estimators.pooling_classifier import (
-    LearnedPoolingClassifier,
-    fit_store,
-    store_scores,
-)
+from learnpool.estimators.defaults import WHOLE_IMAGE, pools_whole
+from learnpool.estimators.pooling_classifier import LearnedPoolingClassifier
+from learnpool.estimators.recipes import recipe_of
 from learnpool.training import SGD
 from learnpool.training.data import Job, TrainingSet
+from learnpool.training.fitting import held_out_scores
 from learnpool.training.variations import Variations
 
 
@@ -39,38 +38,48 @@ def _folds(data: TrainingSet, seed: int) -> list[TrainingSet]:
 def _mistakes(
     job: Job, folds: list[TrainingSet], classifier: LearnedPoolingClassifier, seed: int
 ) -> Array:
-    """Tell which of the folds' held-out images the classifier gets wrong."""
-    job, wrong = job._replace(monitor=Monitor(job.backend, verbose=0)), []
-    n_passes = np.clip(
-        tuning.TRIAL_STEPS // SGD().n_batches(folds[0].n_train), *tuning.TRIAL_PASSES
-    )
-    trial = clone(classifier).set_params(
-        early_stopping=False, max_iter=int(n_passes), calibrate=False
-    )
+    """Tell which of the folds' held-out images a brief fit of the classifier gets wrong."""
+    n_passes, wrong = tuning.TRIAL_STEPS // SGD().n_batches(folds[0].n_train), []
     for fold in folds:
-        kept = np.arange(len(fold.rows)) < fold.n_train
-        fit_store(trial, job, fold.take(kept), seed)
-        scores = store_scores(trial, job.backend, fold.store, fold.rows[~kept])
-        wrong.append(fold.targets[~kept].mistakes(scores))
+        targets = fold.targets.weighted(classifier.class_weight)
+        recipe = recipe_of(classifier, fold.store.map_shape, targets, seed)
+        recipe = replace(
+            recipe,
+            max_iter=int(np.clip(n_passes, *tuning.TRIAL_PASSES)),
+            n_shared_steps=min(recipe.n_shared_steps, tuning.TRIAL_SHARED_STEPS),
+        )
+        scores = held_out_scores(job, recipe, replace(fold, targets=targets))
+        wrong.append(targets[fold.n_train :].mistakes(scores))
     return np.concatenate(wrong)
+
+
+def _clearly_fewer(wrong: Array, before: Array) -> bool:
+    gain, n_disputed = int(before.sum() - wrong.sum()), (before != wrong).sum()
+    least = max(tuning.CLEAR_GAIN * n_disputed**0.5, tuning.LEAST_SHARE_AVOIDED * before.sum())
+    return bool(gain >= least)
 
 
 def choose_classifier(
     job: Job, data: TrainingSet, classifiers: list[LearnedPoolingClassifier], seed: int
 ) -> LearnedPoolingClassifier:
-    """Return the first classifier, unless another is clearly better."""
+    """Return the first classifier, unless another is clearly better.
+
+    If any pools the whole image, so does a last rival that is otherwise like the best until then.
+    """
     best, *rivals = classifiers
     if not rivals or data.store.map_shape[:2] == (1, 1) or not (folds := _folds(data, seed)):
         return best
+
+    def in_turn() -> Iterator[LearnedPoolingClassifier]:
+        yield from rivals
+        if any(map(pools_whole, rivals)) and not pools_whole(best):
+            yield clone(best).set_params(**WHOLE_IMAGE)
+
     with job.monitor.stage("choosing"):
         fewest = _mistakes(job, folds, best, seed)
-        for rival in rivals:
+        for rival in in_turn():
             if fewest.sum() < tuning.CLEAR_GAIN**2:
                 break
-            wrong = _mistakes(job, folds, rival, seed)
-            gain, n_disputed = int(fewest.sum() - wrong.sum()), (fewest != wrong).sum()
-            if gain >= max(
-                tuning.CLEAR_GAIN * n_disputed**0.5, tuning.LEAST_SHARE_AVOIDED * fewest.sum()
-            ):
+            if _clearly_fewer(wrong := _mistakes(job, folds, rival, seed), fewest):
                 best, fewest = rival, wrong
     return best

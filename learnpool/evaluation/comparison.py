@@ -54,7 +54,7 @@ def compare_classifiers(
     """
     if not classifiers:
         raise ValueError("classifiers must name at least one classifier.")
-    check_consistent_length(getattr(test[0], "images", test[0]), test[1])
+    check_consistent_length(getattr(test[0], "copies", test[0]), test[1])
     if not (isinstance(train[0], Source) or are_paths(train[0]) or are_paths(test[0])):
         check_same_shape(check_images(test[0]), check_images(train[0]).shape[1:], model, "images")
     seed = (

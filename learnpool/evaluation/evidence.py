@@ -16,6 +16,7 @@ from learnpool.estimators.inheritance import opened
 from learnpool.estimators.pooling_classifier import LearnedPoolingClassifier
 from learnpool.estimators.scoring import image_blocks
 from learnpool.layers import Chain, Site, front, shapes
+from learnpool.layers.chain import coverage
 from learnpool.storage.codes import CodeReader
 
 _N_NODES = 32
@@ -49,10 +50,7 @@ def _of_map(
     scores, backward = head.forward(Codes.plain(xp, line))
     slopes = backward(backend.asarray([np.outer(weights, direction)], np.float32))
     cells = to_numpy((slopes.sum(axis=0) * change[0]).sum(axis=1)).astype(float)
-    for layer, shape in reversed(list(zip(ahead, inner, strict=False))):
-        members, n_cells = layer.members(shape), shape[0] * shape[1]
-        shares = np.repeat(cells / members.shape[1], members.shape[1])
-        cells = np.bincount(members.reshape(-1), shares, n_cells)
+    cells = cells @ coverage(ahead, inner[0])
     return cells.reshape(classifier.map_shape_[:2]), float(to_numpy(scores[0, 0]) @ direction)
 
 
@@ -64,13 +62,18 @@ def _direction(classes: Array, label: Any) -> Array:
     return 2 * chosen - 1 if len(classes) == 2 else chosen
 
 
-def _to_pixels(encoder: Any, cells: Array, size: tuple[int, ...]) -> Array:
-    """Spread each cell over the pixels that it stands for, at the image's own size."""
-    lines = encoder.footprints() or map(np.eye, cells.shape)
-    down, across = (
-        line @ area_shares(side, line.shape[1]).T for line, side in zip(lines, size, strict=True)
-    )
-    return down.T @ cells @ across
+def _spread(values: Array, size: tuple[int, ...]) -> Array:
+    """Return (height, width) at another size, with the same sum."""
+    down, across = map(area_shares, size, values.shape)
+    return down @ values @ across.T
+
+
+def _unpadded(values: Array, margins: Array) -> Array:
+    """Give what lies in the padding to the edges that it repeats."""
+    for axis, (before, after) in enumerate(margins):
+        starts = [0, *range(before + 1, values.shape[axis] - after)]
+        values = np.add.reduceat(values, starts, axis)
+    return values
 
 
 def evidence_map(model: Any, image: Any, label: Any = None) -> Evidence:
@@ -90,14 +93,16 @@ def evidence_map(model: Any, image: Any, label: Any = None) -> Evidence:
         with open_backend(model.device, model.n_jobs) as backend:
             return Evidence(*_of_map(backend, model, model._checked(X), direction), label)
     size = tuple(image_sizes(X)[0]) if is_path(image) else check_images(X).shape[1:3]
-    views = [View(), View(mirrored=True)][: 1 + model.averages_mirrors_]
-    values, bias = np.zeros(size), 0.0
+    views = View().oriented(model.orientations_, model.averages_mirrors_)
+    values, bias = np.zeros(model.image_shape_[:2] or size), 0.0
     with opened(model) as (backend, _):
         (images,) = image_blocks(model, backend, X)
         encoder = as_encoder(model.encoder_)
         encode = encoder.block_encoder(backend, images).encode
         for view in views:
-            maps = encode(view(images))
-            cells, bias = _of_map(backend, model.classifier_, maps, direction)
-            values += view(_to_pixels(encoder, cells, size)[None])[0] / len(views)
-    return Evidence(values, bias, label)
+            cells, bias = _of_map(backend, model.classifier_, encode(view(images)), direction)
+            down, across = encoder.footprints() or map(np.eye, cells.shape)
+            values += view.restored(_spread(down.T @ cells @ across, values.shape)[None])[0]
+    if model.image_format_:
+        values = _unpadded(values, model.image_format_.margins(size))
+    return Evidence(_spread(values, size) / len(views), bias, label)

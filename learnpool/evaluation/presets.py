@@ -6,7 +6,6 @@ from learnpool import tuning
 from learnpool._utils.validation import check_choice
 from learnpool.encoding import ObjectBank, PatchEncoder
 from learnpool.estimators.augmentation import Augmentation
-from learnpool.estimators.defaults import default_encoder
 from learnpool.estimators.image_classifier import ImageClassifier
 from learnpool.estimators.pooling_classifier import LearnedPoolingClassifier
 from learnpool.training import SGD
@@ -32,7 +31,7 @@ def _cifar_paper(dataset: str) -> ImageClassifier:
 
 
 def _cifar(name: str) -> ImageClassifier:
-    classifier = LearnedPoolingClassifier(early_stopping=False).set_params(**tuning.DEEP)
+    classifier = LearnedPoolingClassifier(early_stopping=False, share_maps=False, **tuning.DEEP)
     n_atoms, augment = 122, Augmentation(mirror=True, n_views="auto", zoom=0.2, mask=0.3)
     if name == "best":
         classifier.set_params(n_mixed_channels=(128, 256, 512), max_iter=44)
@@ -59,8 +58,8 @@ def _sports(name: str, detectors: str | os.PathLike[str]) -> ImageClassifier:
         return ImageClassifier(ObjectBank(detectors), classifier, round_codes=False)
     n_views, n_mixed = (2, 256) if name == "fast" else (8, 512)
     return ImageClassifier(
-        default_encoder((*_SPORTS_SIZE, 3)),
-        LearnedPoolingClassifier(n_mixed_channels=n_mixed, early_stopping=False),
+        PatchEncoder(400, patch_size=8, stride=2, grid_shape=14, brightness_levels=5),
+        LearnedPoolingClassifier(n_mixed_channels=n_mixed, early_stopping=False, share_maps=False),
         augment=Augmentation(mirror=True, n_views=n_views, zoom=0.2),
         image_size=_SPORTS_SIZE,
     )

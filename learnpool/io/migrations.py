@@ -58,8 +58,13 @@ def _to_format_2(node: Node, arrays: dict[str, Any]) -> None:
         node["fitted"]["layers_"] = {"tuple": _layers(node, arrays)}
 
 
+def _to_format_3(node: Node, arrays: dict[str, Any]) -> None:
+    if node["class"] == "ImageClassifier" and node["fitted"]:
+        node["fitted"]["orientations_"] = {"tuple": [{"tuple": [False, 0]}]}
+
+
 # Each step edits one object in place, from the format of its key to the next.
-_STEPS = {1: _to_format_2}
+_STEPS = {1: _to_format_2, 2: _to_format_3}
 FORMAT_VERSION = max(_STEPS) + 1
 
 

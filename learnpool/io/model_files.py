@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from learnpool import __version__
 from learnpool._utils.files import replacing
 from learnpool.backends import on_gpu, to_numpy
-from learnpool.encoding import ObjectBank, PatchEncoder
+from learnpool.encoding import EncoderStack, EncoderUnion, NetworkEncoder, ObjectBank, PatchEncoder
 from learnpool.encoding.descriptors import DESCRIPTORS
 from learnpool.encoding.dictionaries import DICTIONARIES
 from learnpool.encoding.encodings import ENCODINGS
@@ -34,7 +34,10 @@ from learnpool.pooling.trainable import POOLING_FUNCTIONS
 from learnpool.storage import CodeScale
 from learnpool.training import RegionL2, Smoothness
 
-_ESTIMATORS = (FixedPooling, ImageClassifier, LearnedPoolingClassifier, ObjectBank, PatchEncoder)
+_ESTIMATORS = (
+    *(FixedPooling, ImageClassifier, LearnedPoolingClassifier),
+    *(EncoderStack, EncoderUnion, NetworkEncoder, ObjectBank, PatchEncoder),
+)
 _NAMED_PARTS = (DESCRIPTORS, DICTIONARIES, ENCODINGS, POOLING_FUNCTIONS, SOLVERS)
 _CLASSES: tuple[type, ...] = (
     *_ESTIMATORS,

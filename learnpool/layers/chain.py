@@ -4,6 +4,9 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, takewhile
 from typing import Any
 
+import numpy as np
+from scipy.sparse import csr_array, eye_array
+
 from learnpool.backends import Array
 from learnpool.layers.base import Backward, Layer, Shape, Site, Stage
 
@@ -16,6 +19,16 @@ def shapes(layers: Sequence[Layer], shape: Shape) -> list[Shape]:
 def front(layers: Sequence[Layer]) -> tuple[Layer, ...]:
     """Return the layers ahead of the regions."""
     return tuple(takewhile(lambda layer: layer.makes_maps, layers))
+
+
+def coverage(layers: Sequence[Layer], shape: Shape) -> Any:
+    """Return sparse (positions, cells): the share that each input cell has in these layers' map."""
+    cover = eye_array(shape[0] * shape[1], format="csr")
+    for layer, inner in zip(layers, shapes(layers, shape), strict=False):
+        n, length = (members := layer.members(inner)).shape
+        places = (np.arange(n).repeat(length), members.reshape(-1))
+        cover = csr_array((np.full(n * length, 1 / length), places), (n, cover.shape[0])) @ cover
+    return cover
 
 
 class Chain:

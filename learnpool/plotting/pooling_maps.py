@@ -22,6 +22,7 @@ _INCHES_PER_TILE = 0.5
 _TILES_PER_LETTER = 0.13
 _MOST_CHANNELS = 256
 _STRONGEST = 3
+_LARGEST_SHARED = 3
 
 
 def _atoms(encoder: Any, owner: Any, channels: Array) -> Array:
@@ -50,6 +51,8 @@ class PoolingMapDisplay:
     atoms : ndarray (shown, height, width, 3), optional
     names : ndarray (shown,), optional
         To show in place of the numbers.
+    shared : ndarray (regions, rows, cols), optional
+        What all channels have in common, which is drawn first.
 
     Attributes
     ----------
@@ -58,12 +61,18 @@ class PoolingMapDisplay:
     """
 
     def __init__(
-        self, weights: Array, channels: Array, atoms: Array = None, names: Array = None
+        self,
+        weights: Array,
+        channels: Array,
+        atoms: Array = None,
+        names: Array = None,
+        shared: Array = None,
     ) -> None:
         self.weights = weights
         self.channels = channels
         self.atoms = atoms
         self.names = names
+        self.shared = shared
 
     @classmethod
     def from_estimator(
@@ -75,11 +84,12 @@ class PoolingMapDisplay:
         ax: Any = None,
         cmap: str = "viridis",
     ) -> Self:
-        """Plot ``channels``, or else the ``n_channels`` that the classifier weighs most."""
+        """Plot ``channels``, or else the shared maps and the ``n_channels`` that weigh most."""
         owner, encoder = regions_and_encoder(estimator)
         weights = owner.pooling_weights_
         total = weights.shape[3]
         check_count("n_channels", n_channels)
+        shared = getattr(owner, "shared_maps_", None) if channels is None else None
         if channels is None:
             coef = getattr(owner, "coef_", np.zeros(total))
             importance = (coef.reshape(-1, total) ** 2).sum(axis=0)
@@ -92,8 +102,8 @@ class PoolingMapDisplay:
             )
         named = getattr(owner, "mixing_", None) is None and drawable(encoder).channel_names()
         names = np.array(named)[shown] if named else None
-        display = cls(weights[..., shown], shown, _atoms(drawable(encoder), owner, shown), names)
-        return display.plot(ax=ax, cmap=cmap)
+        atoms = _atoms(drawable(encoder), owner, shown)
+        return cls(weights[..., shown], shown, atoms, names, shared).plot(ax=ax, cmap=cmap)
 
     def plot(self, ax: Any = None, *, cmap: str = "viridis") -> Self:
         """Draw on ``ax``, or on a new figure."""
@@ -107,8 +117,23 @@ class PoolingMapDisplay:
         n_columns = int(np.clip(round((1.8 * n_shown / entry) ** 0.5), 1, n_shown))
         n_lines = -(-n_shown // n_columns)
         width, height = n_columns * entry, n_lines * (1 + _GAP)
-        size = (_INCHES_PER_TILE * width + 1.2, max(_INCHES_PER_TILE * height + 0.6, 2))
+        zoom = min(_LARGEST_SHARED, width / (n_regions * (tile + _GAP)))
+        top = _GAP + (0 if self.shared is None else zoom + 1)
+        size = (_INCHES_PER_TILE * width + 1.2, max(_INCHES_PER_TILE * (height + top) + 0.6, 2))
         ax = new_axes(ax, size)
+
+        def draw(maps: Array, x: float, y: float, zoom: float = 1) -> Any:
+            for region, weights in enumerate(maps):
+                left = x + zoom * region * (tile + _GAP)
+                extent = (left, left + zoom * tile, y + zoom, y)
+                image = ax.imshow(
+                    weights, extent=extent, cmap=cmap, vmin=0, vmax=1, interpolation="nearest"
+                )
+            return image
+
+        if self.shared is not None:
+            ax.text(width / 2, 0.5 - top, "Shared by all channels", ha="center", size=9)
+            draw(self.shared, (width - zoom * n_regions * (tile + _GAP)) / 2, 0.7 - top, zoom)
         for index, label in enumerate(labels):
             x, y = index // n_lines * entry, index % n_lines * (1 + _GAP)
             ax.text(
@@ -117,16 +142,7 @@ class PoolingMapDisplay:
             if self.atoms is not None:
                 extent = (x + label_width, x + label_width + atom, y + 1, y)
                 ax.imshow(self.atoms[index], extent=extent, interpolation="nearest")
-            for region in range(n_regions):
-                left = x + first + region * (tile + _GAP)
-                image = ax.imshow(
-                    self.weights[region, :, :, index],
-                    extent=(left, left + tile, y + 1, y),
-                    cmap=cmap,
-                    vmin=0,
-                    vmax=1,
-                    interpolation="nearest",
-                )
+            image = draw(self.weights[..., index], x + first, y)
         what = (
             "Mixed channel, its strongest atoms,"
             if atom > 1
@@ -134,7 +150,7 @@ class PoolingMapDisplay:
             if atom
             else "Channel"
         )
-        ax.set(xlim=(0, width), ylim=(height, -_GAP), title=f"{what} and where it is pooled")
+        ax.set(xlim=(0, width), ylim=(height, -top), title=f"{what} and where it is pooled")
         ax.set_axis_off()
         ax.figure.colorbar(image, ax=ax, label="pooling weight", shrink=0.7, pad=0.02)
         self.ax_, self.figure_ = ax, ax.figure

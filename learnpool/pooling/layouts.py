@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from learnpool._utils.validation import check_choice, check_count
+from learnpool._utils.validation import check_choice, check_count, check_pair
 from learnpool.backends import Array, Backend, to_numpy
 from learnpool.encoding.geometry import area_shares
 from learnpool.pooling.functions import PoolingFunction
@@ -13,8 +13,11 @@ LAYOUTS = ("whole", "grid", "quadrants", "pyramid", "soft", "random")
 _PYRAMID_SIDES = (1, 2, 4)
 
 
-def _cells(n_regions: int, rows: int, cols: int) -> list[tuple[int, int, int, int]]:
+def _cells(n_regions: Any, rows: int, cols: int) -> list[tuple[int, int, int, int]]:
     """Arrange any number of cells in bands: (band, bands, place in the band, places)."""
+    if np.ndim(n_regions):
+        n_bands, size = check_pair("n_regions", n_regions)
+        return [(band, n_bands, i, size) for band, i in np.ndindex(n_bands, size)]
     n_bands = 1 if rows == 1 else n_regions if cols == 1 else round(n_regions**0.5)
     sizes = map(len, np.array_split(np.arange(n_regions), n_bands))
     return [(band, n_bands, i, size) for band, size in enumerate(sizes) for i in range(size)]
@@ -30,7 +33,7 @@ def _bell(cell: int, n_cells: int, length: int) -> Array:
     return np.exp(-2 * offsets**2) + np.finfo(np.float32).tiny
 
 
-def _grid(profile: Any, n_regions: int, rows: int, cols: int) -> Array:
+def _grid(profile: Any, n_regions: Any, rows: int, cols: int) -> Array:
     cells = _cells(n_regions, rows, cols)
     return np.array([np.outer(profile(*c[:2], rows), profile(*c[2:], cols)) for c in cells])
 
@@ -38,18 +41,19 @@ def _grid(profile: Any, n_regions: int, rows: int, cols: int) -> Array:
 def make_regions(
     name: str,
     layout: Any,
-    n_regions: int,
+    n_regions: Any,
     map_shape: tuple[int, ...],
     function: PoolingFunction,
     seed: int,
 ) -> Array:
     """Return the weights that the parameter ``name`` asks for, by a word or as an array."""
-    check_count("n_regions", n_regions)
+    (check_pair if np.ndim(n_regions) else check_count)("n_regions", n_regions)
     rows, cols, channels = map_shape
     if not isinstance(layout, str):
         weights = _check_weights(name, layout, map_shape)
     elif layout == "random":
-        weights = np.random.default_rng(seed).normal(0.5, 0.1, (n_regions, *map_shape)).clip(0, 1)
+        shape = (int(np.prod(n_regions)), *map_shape)
+        weights = np.random.default_rng(seed).normal(0.5, 0.1, shape).clip(0, 1)
     elif layout == "soft":
         weights = _grid(_bell, n_regions, rows, cols)[..., None]
     else:

@@ -83,7 +83,8 @@ class Budget:
         return self._room["device"]
 
     @contextmanager
-    def _claim(self, place: str, n_bytes: int) -> Iterator[None]:
+    def claim(self, n_bytes: int, place: str = "host") -> Iterator[None]:
+        """Count memory that is taken."""
         self._room[place] -= n_bytes
         try:
             yield
@@ -104,7 +105,7 @@ class Budget:
                 f"{format_size(self._room[place])}. Raise it, or lower n_components, n_regions or "
                 "the size of the maps."
             )
-        with self._claim(place, n_bytes):
+        with self.claim(n_bytes, place):
             yield
 
     @contextmanager
@@ -119,7 +120,7 @@ class Budget:
         features, work = later or (0, 0)
         with self.work_space(work):
             features_place = self._place(features)
-            with self._claim(features_place or "host", features if features_place else 0):
+            with self.claim(features if features_place else 0, features_place or "host"):
                 place = self._place(n_bytes)
         check_disk((0 if place else n_bytes) + (0 if features_place else features))
         if place is None:
@@ -128,7 +129,7 @@ class Budget:
         else:
             table = ArrayTable((self._backend.xp if place == "device" else np).empty(shape, dtype))
             try:
-                with self._claim(place, n_bytes):
+                with self.claim(n_bytes, place):
                     yield table
             finally:
                 table.array = None

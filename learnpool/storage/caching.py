@@ -34,6 +34,8 @@ RUN_SETTINGS = ("device", "n_jobs", "verbose")
 
 def digest(images: Array) -> str:
     """Identify images, or the files of some paths, by their content."""
+    if hasattr(images, "paths"):
+        return str(joblib.hash((digest(images.paths), images.format)))
     if images.dtype == object:
         return str(joblib.hash([joblib.hash(Path(path).read_bytes()) for path in images]))
     images = to_numpy(images) if on_gpu(images) else images

@@ -10,6 +10,8 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from learnpool.backends import Array, namespace, spans, to_numpy
+from learnpool.encoding.geometry import filtered
+from learnpool.encoding.pixels import LUMA
 
 # A block of this many values stays in cache.
 _BLOCK_VALUES = 1 << 19
@@ -17,8 +19,6 @@ _BLOCK_VALUES = 1 << 19
 _SAMPLED_VALUES = 32
 # Compression and halving leave this many smooth cells a side intact, even of 32 pixels.
 _CELLS = 8
-# JPEG keeps this mixture of the colours best.
-_LUMA = (0.299, 0.587, 0.114)
 # Copies differ by less than these shares of their contrast: in pattern, and in a band's mean.
 _PATTERN_TOLERANCE, _TONE_TOLERANCE = 0.2, 0.3
 # More versions of a picture than this are look-alikes. Exact copies count once.
@@ -87,16 +87,14 @@ def _thumbnails(images: Array, chosen: Array) -> tuple[Array, Array, Array]:
     """Return grey thumbnails (n, cells) of mean 0 and length 1, their contrast, and band means."""
     xp, (height, width), bands = namespace(images), images.shape[1:3], math.prod(images.shape[3:])
     exact = np.float32 if images.dtype.itemsize <= 2 else np.float64
-    down, across = (xp.asarray(_cell_weights(side), exact) for side in (height, width))
-    mixture = np.array(_LUMA) if bands == 3 else np.full(bands, 1 / bands)
+    down, across = (_cell_weights(side).astype(exact) for side in (height, width))
+    mixture = LUMA if bands == 3 else np.full(bands, 1 / bands)
     patterns = np.empty((len(chosen), len(down) * len(across)), np.float32)
     contrasts, tones = np.empty(len(chosen)), np.empty((len(chosen), bands))
     for block in spans(len(chosen), _BLOCK_VALUES // (height * width * bands)):
         pixels = images[xp.asarray(chosen[block])].astype(exact, copy=False)
-        n = len(pixels)
-        lines = (down @ pixels.reshape(n, height, -1)).reshape(-1, width, bands)
-        cells = to_numpy(lines.swapaxes(1, 2).reshape(-1, width) @ across.T)
-        cells = cells.reshape(n, len(down), bands, -1).swapaxes(1, 2).reshape(n, bands, -1)
+        cells = to_numpy(filtered(pixels.reshape(-1, height, width, bands), down, across))
+        cells = cells.swapaxes(2, 3).swapaxes(1, 2).reshape(len(cells), bands, -1)
         tones[block] = cells.mean(axis=2)
         grey = mixture @ (cells - tones[block, :, None])
         lengths = np.linalg.norm(grey, axis=1)

@@ -67,6 +67,12 @@ class TrainingSet:
         """The number of scores of an image."""
         return len(self.targets.prior())
 
+    def blank(self, backend: Backend) -> Array:
+        """Return the mean of each channel, as it is stored."""
+        n = min(self.n_train, self.store.block_size(backend), tuning.SAMPLE_SIZE)
+        (codes,) = self.store.batches(backend, self.rows[:n], [slice(None)])
+        return codes.data[codes.rows].mean(axis=(0, 1)).astype(codes.data.dtype)
+
     def splitter(self, seed: int) -> Splitter:
         """Return the splitter of these images."""
         return Splitter(self.targets.strata, self.groups, seed)

@@ -16,6 +16,7 @@ from learnpool.backends.base import VARIANCE_OFFSET
 from learnpool.layers import Chain, Linear, Scaling
 from learnpool.layers.preconditioners import Covariance
 from learnpool.storage import Table
+from learnpool.storage.tables import ArrayTable
 from learnpool.training.data import TrainingSet
 from learnpool.training.losses import Loss
 from learnpool.training.solvers import lbfgs
@@ -24,6 +25,7 @@ N_TASKS = 16
 
 _SEARCH_TOLERANCE, _FINAL_TOLERANCE = 1e-4, 2e-6
 _MOST_ITERATIONS = 1000
+_FEWEST_SPANNED, _MOST_SPANNING, _JITTER = 2048, 4096, 1e-3
 
 
 def fill_features(
@@ -31,7 +33,7 @@ def fill_features(
 ) -> Scaling:
     """Write every image's standardised features to ``table``. Return the layer that scales them.
 
-    Averaging the features of an image and its mirror image is averaging their scores.
+    Averaging the features of an image's orientations is averaging their scores.
     """
     xp, (n, width) = backend.xp, table.shape
     size = data.store.block_size(backend)
@@ -44,9 +46,9 @@ def fill_features(
         backend.standardise(roots, root, zero, one, False)
         return roots
 
-    batches = data.variations.both_ways(backend, data.store, data.rows, blocks)
-    for block, (codes, *mirrors) in zip(blocks, batches, strict=True):
-        roots = (roots_of(codes) + roots_of(*mirrors)) / 2 if mirrors else roots_of(codes)
+    batches = data.variations.averaged(backend, data.store, data.rows, blocks)
+    for block, views in zip(blocks, batches, strict=True):
+        roots = reduce(add, map(roots_of, views)) / len(views)
         table.write(block.start, roots)
         if block.start < data.n_train:
             exact = roots.astype(np.float64)
@@ -150,6 +152,31 @@ def _search_alpha(attempt: Callable[[float, Array], _Trial], best: _Trial) -> _T
     return best
 
 
+def works_in_span(n_images: int, n_features: int) -> bool:
+    """Tell whether it pays to solve in the span of the images, where the solution lies."""
+    return n_features >= _FEWEST_SPANNED and 2 * n_images <= min(n_features, 2 * _MOST_SPANNING)
+
+
+def _spanned(backend: Backend, table: Table) -> tuple[Table, Callable[[Array], Array]]:
+    """Return n features with the same inner products, and the way back for coefficients."""
+    xp, (n, width) = backend.xp, table.shape
+    blocks, gram = spans(n, max(256, (32 << 20) // (4 * width))), xp.zeros((n, n))
+    for index, rows in enumerate(blocks):
+        features = backend.asarray(table.read(rows))
+        for cols in blocks[: index + 1]:
+            gram[rows, cols] = backend.matmul(features, backend.asarray(table.read(cols)).T)
+            gram[cols, rows] = gram[rows, cols].T.copy()
+    # Copies and centring make the matrix singular, and rounding then takes it below zero.
+    gram[xp.arange(n), xp.arange(n)] += _JITTER * width
+    factor = xp.linalg.cholesky(gram)
+
+    def lift(coef: Array) -> Array:
+        duals = xp.linalg.solve(factor.T, coef.T.astype(np.float64)).astype(np.float32)
+        return sum(backend.matmul(duals[b].T, backend.asarray(table.read(b))) for b in blocks)
+
+    return ArrayTable(backend.asarray(factor, np.float32)), lift
+
+
 def fit_final(
     backend: Backend,
     table: Table,
@@ -161,6 +188,7 @@ def fit_final(
     refit: bool,
 ) -> tuple[Linear, Array]:
     """Score the validation images, at the best alpha if ``search``. Then ``refit`` on all."""
+    table, lift = _spanned(backend, table) if works_in_span(*table.shape) else (table, None)
     problem = LinearProblem(backend, table, data, loss, seed)
     solution = backend.xp.zeros((data.n_outputs, table.shape[1] + 1), np.float32)
     scores, converged = np.empty((0, data.n_outputs)), True
@@ -179,7 +207,8 @@ def fit_final(
     if not converged:
         message = f"The final classifier did not converge with alpha={alpha:g}. Raise alpha."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
-    solution = to_numpy(solution)
-    if not np.isfinite(solution).all():
+    coef, intercept = solution[:, :-1], to_numpy(solution[:, -1]).copy()
+    coef = to_numpy(lift(coef) if lift else coef).copy()
+    if not (np.isfinite(coef).all() and np.isfinite(intercept).all()):
         raise FloatingPointError("The final classifier diverged. Raise alpha, or clip the codes.")
-    return Linear(solution[:, :-1].copy(), solution[:, -1].copy(), alpha), scores
+    return Linear(coef, intercept, alpha), scores

@@ -13,6 +13,7 @@ from learnpool.training.data import Job, TrainingSet
 from learnpool.training.final import fill_features, fit_final
 from learnpool.training.groups import Trained, learn_layers
 from learnpool.training.recipe import Recipe
+from learnpool.training.shared import learn_shared
 
 _MEAN_MAP_IMAGES = 512
 
@@ -33,8 +34,11 @@ def _fit_once(
     """Return the layers up to the scaling, the classifier, and the validation images' scores."""
     backend, budget, monitor = job
     trained, n = Trained(recipe.layers, np.empty(0), np.empty(0)), len(data.rows)
+    if recipe.n_shared_steps:
+        with monitor.stage("shared maps", recipe.n_shared_steps) as advance:
+            trained = Trained(*learn_shared(backend, recipe, data, advance), np.empty(0))
     if recipe.trains:
-        trained = learn_layers(job, recipe, data)
+        trained = learn_layers(job, replace(recipe, layers=trained.layers), data)
     # Rounded weights would shift a nearly constant feature by many of its deviations.
     pooler = Chain(trained.layers, Site(backend, data.store.map_shape))
     n_features = recipe.n_features * recipe.n_channel_splits
@@ -42,10 +46,22 @@ def _fit_once(
         with monitor.stage("pooling", n) as advance:
             scaling = fill_features(backend, data, pooler, recipe.root, table, advance)
         with monitor.stage("classifier"):
-            alpha = recipe.penalty(n_features, data.n_train, at_end=True)
+            alpha = recipe.penalty(n_features, data.n_train, data.n_outputs, at_end=True)
             loss = data.targets.loss(backend, recipe.label_smoothing, recipe.loss)
             final = fit_final(backend, table, data, loss, alpha, recipe.seed, search, refit)
     return trained._replace(layers=(*trained.layers, scaling)), *final
+
+
+def held_out_scores(job: Job, recipe: Recipe, data: TrainingSet) -> Array:
+    """Return the validation images' scores, from a model that has not seen them in any way."""
+    quiet = job._replace(monitor=Monitor(job.backend, verbose=0))
+    return _fit_once(quiet, replace(recipe, early_stopping=False), data, False, refit=False)[2]
+
+
+def _are_enough(mistakes: Array) -> bool:
+    """Tell whether held-out images give their accuracy closely."""
+    n = len(mistakes)
+    return n >= tuning.FEWEST_JUDGED and mistakes.std() <= tuning.JUDGED_ERROR * n**0.5
 
 
 def _temperature(job: Job, recipe: Recipe, data: TrainingSet, scores: Array) -> float:
@@ -53,15 +69,14 @@ def _temperature(job: Job, recipe: Recipe, data: TrainingSet, scores: Array) -> 
 
     Each fold is trained anew, because no layer may have seen the images that judge it.
     """
-    job = job._replace(monitor=Monitor(job.backend, verbose=0))
     judged, n, growths = np.arange(data.n_train, len(data.rows)), len(data.rows), []
     for held in data.splitter(recipe.seed + 1).folds(tuning.N_CALIBRATION_FOLDS):
-        if len(judged) >= 0.9 * tuning.JUDGED_IMAGES or n < tuning.FEWEST_TO_CALIBRATE:
+        if _are_enough(data.targets[judged].mistakes(scores)) or n < tuning.FEWEST_TO_CALIBRATE:
             break
         held[data.n_train :] = False
         if held.any():
             growths.append(n / (n - held.sum()))
-            *_, more = _fit_once(job, recipe, data.take(~held, held), search=False, refit=False)
+            more = held_out_scores(job, recipe, data.take(~held, held))
             scores, judged = np.concatenate([scores, more]), np.append(judged, np.flatnonzero(held))
     targets = data.targets[judged]
     if len(np.unique(targets.strata)) < 2:
@@ -99,9 +114,7 @@ def fit_model(job: Job, recipe: Recipe, data: TrainingSet) -> Fitted:
         if calibrates:
             with job.monitor.stage("calibrating"):
                 n_passes = len(curves[0]) if recipe.early_stopping else recipe.max_iter
-                settled = replace(
-                    recipe, early_stopping=False, max_iter=n_passes, final_alpha=linear.alpha
-                )
+                settled = replace(recipe, max_iter=n_passes, final_alpha=linear.alpha)
                 temperature = _temperature(job, settled, data, scores)
     linear = Linear(linear.coef / temperature, linear.intercept / temperature, linear.alpha)
     return Fitted((*layers, linear), temperature, mean_map, *curves)

@@ -33,7 +33,7 @@ class Objective:
         span = np.ones(n_channels) if recipe.depth else data.store.scale.span
         units = np.tile(np.nan_to_num(span, posinf=0) ** (1 / recipe.root), n_regions)
         prior = data.targets[: data.n_train].prior()
-        alpha = recipe.penalty(len(units) // n_groups, data.n_train, at_end=False)
+        alpha = recipe.penalty(len(units) // n_groups, data.n_train, len(prior), at_end=False)
         head = (
             Scaling(recipe.root, 0 * units, units, recipe.standardize),
             Linear(np.zeros((len(prior), len(units))), prior, alpha),
@@ -49,9 +49,7 @@ class Objective:
 
     @cached_property
     def _blank(self) -> Array:
-        """The mean of each channel, as it is stored."""
-        codes = next(self._sample())
-        return codes.data[codes.rows].mean(axis=(0, 1)).astype(codes.data.dtype)
+        return self.data.blank(self.backend)
 
     def batches(
         self, images: Array, parts: list[slice], rng: np.random.Generator | None = None

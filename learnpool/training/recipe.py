@@ -40,16 +40,20 @@ class Recipe:
     calibrate: bool | str
     channel_batch_size: int | None
     n_channel_splits: int
+    n_shared_steps: int
+    """Those of the shared maps, which come before any other training."""
 
     @property
     def batch_sizes(self) -> tuple[int, int]:
         """The least and the most images in a batch, unless the solver is told."""
         return tuning.DEEP_BATCH_SIZES if self.depth > 1 else tuning.BATCH_SIZES
 
-    def penalty(self, n_features: int, n_images: int, *, at_end: bool) -> float:
+    def penalty(self, n_features: int, n_images: int, n_outputs: int, *, at_end: bool) -> float:
         """Return ``alpha`` as a number, in training or for the final classifier."""
         given = self.final_alpha if at_end else self.alpha
         factor = tuning.ALPHAS[min(self.depth, 2)][at_end]
+        if at_end and not self.depth and n_images < n_features:
+            factor *= tuning.ALPHA_CLASSES / n_outputs
         return float(factor * n_features**0.5 / n_images if given == "auto" else given)
 
     def needs(
@@ -67,8 +71,11 @@ class Recipe:
         history = (2 * lbfgs.MEMORY + final.N_TASKS + 12) * n_outputs
         linear = covariance(tuning.FINAL_SAMPLE_SIZE, tuning.FINAL_RANK) + history + n_cells
         blocks = min(4 * n_images * math.prod(shape), max(backend.block_bytes, 1 << 25))
+        n_shared = min(n_images, tuning.SHARED_BATCH) * bool(self.n_shared_steps)
+        blocks = max(blocks, n_shared * math.prod(shape) // 4)
         indices = 8 * n_images * (8 + n_outputs // 4)
         inputs = zip(self.layers, shapes(self.layers, shape), strict=False)
         layers = sum(layer.work(s, min(n_images, self.batch_sizes[1])) for layer, s in inputs)
         work = 4 * n_features * max(joint, linear) + 4 * blocks + indices + layers
+        work += 20 * n_images**2 * final.works_in_span(n_images, n_features)
         return Needs(features=4 * n_images * n_features, work=work)

@@ -65,6 +65,11 @@ class Classes:
         mass = np.bincount(self.values, minlength=len(self.names)) * self.weights + 1
         return np.log(mass / mass.mean())
 
+    def centred(self) -> Array:
+        """Return (n, outputs): the targets as numbers of mean 0, for least squares."""
+        indicators = self.values[:, None] == np.unique(self.values)
+        return indicators - indicators.mean(axis=0)
+
     def loss(self, backend: Backend, label_smoothing: float, name: str = "softmax") -> Loss:
         """Return the loss, which takes scores and ``values`` on the device."""
         return LOSSES[name](backend, self.weights, label_smoothing)

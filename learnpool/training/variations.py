@@ -8,6 +8,10 @@ import numpy as np
 from learnpool.backends import Array, Backend, Codes, Pairing
 from learnpool.storage import CodeStore
 
+Orientations = tuple[tuple[bool, int], ...]
+"""Whether each is flipped, and its quarter turns."""
+UPRIGHT: Orientations = ((False, 0),)
+
 
 @dataclass(frozen=True)
 class Variations:
@@ -24,6 +28,8 @@ class Variations:
     """The most rows and columns by which a map moves."""
     mask: float = 0.0
     """The side of a blanked box, as a share of the map's."""
+    orientations: Orientations = UPRIGHT
+    """Those of the first views."""
 
     def _moves(self, n: int, grid: tuple[int, ...], rng: np.random.Generator) -> Array:
         mirrored = rng.integers(2, size=(n, 1)) * bool(self.mirror and self.pairing)
@@ -60,15 +66,16 @@ class Variations:
             for part, codes in zip(parts, batches, strict=True)
         )
 
-    def both_ways(
+    def averaged(
         self, backend: Backend, store: CodeStore, rows: Array, parts: list[slice]
-    ) -> Iterator[tuple[Codes, ...]]:
-        """Yield what prediction averages over: a part's codes, and any mirror images'."""
-        batches = store.batches(backend, rows, parts)
-        if self.mirror and not self.pairing:
-            mirrors = store.batches(backend, rows + store.table.shape[0] // self.n_views, parts)
-            return zip(batches, mirrors, strict=True)
-        return (self.with_mirrors(backend, codes, store.map_shape[:2]) for codes in batches)
+    ) -> Iterator[list[Codes]]:
+        """Yield what prediction averages over: a part's codes in every orientation."""
+        n_images, grid = store.table.shape[0] // self.n_views, store.map_shape[:2]
+        views = range(len(self.orientations) * (2 if self.mirror and not self.pairing else 1))
+        for each in zip(
+            *(store.batches(backend, rows + n_images * v, parts) for v in views), strict=True
+        ):
+            yield [both for codes in each for both in self.with_mirrors(backend, codes, grid)]
 
     def with_mirrors(
         self, backend: Backend, codes: Codes, grid: tuple[int, ...]

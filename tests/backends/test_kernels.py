@@ -16,14 +16,17 @@ def put(backend, *arrays):
     return [backend.asarray(array, np.float32) for array in arrays]
 
 
-@given(seeds, st.integers(2, 7), st.integers(1, 3), st.sampled_from([1, 3, 4]), st.integers(15, 37))
+sizes = st.tuples(st.integers(2, 7), st.integers(1, 7))
+
+
+@given(seeds, sizes, st.integers(1, 3), st.sampled_from([1, 3, 4]), st.integers(15, 37))
 def test_patch_products(backend, seed, size, stride, bands, n_filters):
     rng = np.random.default_rng(seed)
     images = rng.uniform(0, 255, (3, *rng.integers(size, 20, 2), bands)).astype(np.float32)
     images[0, :8] = 255
     bank, centre = (
-        rng.normal(size=(size * size * bands, n_filters)),
-        rng.normal(size=size * size * bands),
+        rng.normal(size=(size[0] * size[1] * bands, n_filters)),
+        rng.normal(size=size[0] * size[1] * bands),
     )
     apply = backend.patch_filter(put(backend, bank), size, stride, 10.0, *put(backend, centre))
     (products,) = apply(*put(backend, images))
@@ -38,7 +41,7 @@ def test_overlapping_patch_products(backend, size, bands, shape):
     images = rng.integers(0, 256, (2, *shape, bands))
     banks = [rng.normal(size=(size * size * bands, n)) for n in (16, 41)]
     centre = rng.normal(size=size * size * bands)
-    apply = backend.patch_filter(put(backend, *banks), size, 1, 10.0, *put(backend, centre))
+    apply = backend.patch_filter(put(backend, *banks), (size, size), 1, 10.0, *put(backend, centre))
     for products, bank in zip(apply(*put(backend, images)), banks, strict=True):
         assert_allclose(
             to_numpy(products), (reference.patches(images, size) - centre) @ bank, atol=1e-3

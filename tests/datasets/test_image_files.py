@@ -13,21 +13,27 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageOps, PngImagePlugin
 
 from learnpool import ImageClassifier, PatchEncoder, load, save
-from learnpool._utils.progress import ignore
+from learnpool._utils.progress import Monitor
 from learnpool.backends import open_backend
 from learnpool.datasets import load_image_folder, load_uiuc_sports
 from learnpool.datasets.folders import find_images, has_test_classes
 from learnpool.datasets.image_files import image_sizes, read_image
 from learnpool.encoding.resizing import ImageFormat
 from learnpool.errors import DataError
+from learnpool.estimators.source import Source
 
 RGB = np.random.default_rng(0).integers(0, 4, (12, 20, 3), np.uint8) * np.uint8(85)
 GREY = RGB[..., 0]
 
 
-def read(*paths, size=(6, 10)):
+def survey(paths, size):
     with open_backend("cpu", 2) as backend:
-        return ImageFormat.learn(backend, paths, size, ignore)[1]
+        model = ImageClassifier(image_size=size)
+        return Source.learn(backend, Monitor(backend, 0), paths, model).files
+
+
+def read(*paths, size=(6, 10)):
+    return survey(paths, size)[:]
 
 
 def pillow(convert=lambda image: image):
@@ -271,9 +277,9 @@ def test_the_other_files_and_then_the_model_settle_what_is_alpha(tmp_path, usual
     for path, last in zip(paths, (usual, usual, odd), strict=True):
         tifffile.imwrite(path, np.dstack([RGB, np.full_like(GREY, last)]), photometric="rgb")
     with open_backend("cpu", 2) as backend:
-        learned, images = ImageFormat.learn(backend, paths, "auto", ignore)
-        assert learned.shape == (12, 20, bands)
-        assert_array_equal(learned.read(backend, paths[2:], ignore), images[2:])
+        files = survey(paths, "auto")
+        assert files.shape == (3, 12, 20, bands)
+        assert_array_equal(files.format.read(backend, paths[2:]), files[2:])
 
 
 @pytest.mark.parametrize("suffix", ["png", "jpg", "webp", "avif"])

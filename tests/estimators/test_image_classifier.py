@@ -59,7 +59,8 @@ def test_rounding_costs_next_to_nothing(digits, digits_model):
 
 def test_any_transformer_can_encode(device, digits):
     signed = FunctionTransformer(lambda X: np.stack([np.diff(X, axis=1), -X[:, 1:]], axis=3))
-    model = ImageClassifier(signed, device=device, random_state=0).fit(*digits[:2])
+    model = ImageClassifier(signed, device=device, random_state=0)
+    model.set_params(classifier__calibrate=False).fit(digits[0][:300], digits[1][:300])
     assert model.score(*digits[2:]) > 0.75
     with pytest.raises(ValueError, match="shape"):
         model.predict(digits[2][:, :7])
@@ -96,7 +97,8 @@ def test_a_comparison_equals_separate_fits(digits, digits_model):
     results = compare_classifiers(digits_model, classifiers, digits[:2], digits[2:])
     assert_array_equal(results["learned"].model.classifier_.coef_, digits_model.classifier_.coef_)
     assert results["learned"].accuracy == digits_model.score(*digits[2:])
-    assert set(results["learned"].seconds) - set(results["fixed"].seconds) == {"regions"}
+    learning = set(results["learned"].seconds) - set(results["fixed"].seconds)
+    assert learning == {"shared maps", "regions"}
 
 
 def test_threads_can_fit_and_predict_at_once(digits, digits_model):

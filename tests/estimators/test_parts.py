@@ -33,7 +33,7 @@ def test_a_nested_setting_changes_that_alone(digits, tmp_path):
 
 
 def test_the_default_gives_way_to_a_setting_that_excludes_it(digits):
-    assert default_encoder((64, 64, 3), prepool=2).map_shape((64, 64, 3))[:2] == (30, 30)
+    assert default_encoder((38, 38, 3), prepool=3).map_shape((38, 38, 3))[:2] == (11, 11)
     settings = {"encoder__n_components": 8, "classifier__channel_batch_size": 12}
     assert ImageClassifier().set_params(**settings).fit(*digits[:2]).score(*digits[2:]) > 0.9
 
@@ -59,7 +59,7 @@ def test_a_part_is_replaced_by_a_changed_copy(model, key, value, expected):
     assert (repr(params[key.split("__")[0]]), params[key]) == (repr(expected), value)
 
 
-@pytest.mark.parametrize("key", ["encoder__atoms", "classifier__pooling__tau", "augment__turn"])
+@pytest.mark.parametrize("key", ["encoder__atoms", "classifier__pooling__tau", "augment__spin"])
 def test_an_unknown_setting_is_refused_at_once(key):
     with pytest.raises(ValueError, match=key.rpartition("__")[2]):
         ImageClassifier().set_params(**{key: 1})
@@ -90,4 +90,15 @@ def test_the_default_takes_depth_where_the_data_bears_it(counts, side, changes, 
     y = np.repeat(np.arange(len(counts)), counts)
     first, *_ = default_classifiers(Classes.of(y, len(y)), (side, side, 20), **changes)
     assert first.n_mixed_channels == expected
-    recipe_of(first, (side, side, 20), len(counts), seed=0)
+    recipe_of(first, (side, side, 20), Classes.of(y, len(y)), seed=0)
+
+
+@pytest.mark.parametrize(
+    ("counts", "expected"),
+    [([50, 50], (4, None)), ([1500, 1500], (4, 64)), (100 * [30], (9, None))],
+)
+def test_wide_maps_are_mixed_into_few_channels_unless_classes_are_many(counts, expected):
+    y = np.repeat(np.arange(len(counts)), counts)
+    first, *rivals = default_classifiers(Classes.of(y, len(y)), (9, 9, 1280))
+    assert (first.n_regions, first.n_mixed_channels) == expected
+    assert "whole" in [rival.init_regions for rival in rivals]

@@ -114,7 +114,7 @@ def tight_model(digits, spare, **settings):
 
 @pytest.mark.parametrize(
     ("spare", "n_files", "settings"),
-    [(0, 4, {}), (400_000, 1, {}), (600_000, 1, {"channel_batch_size": 3})],
+    [(0, 3, {}), (400_000, 1, {}), (600_000, 1, {"channel_batch_size": 3})],
 )
 def test_disk_gives_the_same_model_as_memory(digits, scratch, spare, n_files, settings):
     expected = tight_model(digits, 10**9, **settings).fit(*digits[:2]).classifier_

@@ -54,7 +54,9 @@ def test_value_and_gradients(backend, function, root, standardize, n_groups):
     data = TrainingSet(
         store, np.arange(12), Classes(np.arange(3), labels, class_weights), np.arange(12), 12
     )
-    objective = Objective(backend, data, recipe_of(model, (3, 2, 4), 3, seed=0), n_groups)
+    objective = Objective(
+        backend, data, recipe_of(model, (3, 2, 4), data.targets, seed=0), n_groups
+    )
     objective.linear.coef[:] = backend.asarray(coef, np.float32)
     objective.linear.intercept[:] = backend.asarray(intercept, np.float32)
     loss = objective.mean_loss(*next(objective.blocks(0, 12)), scale_by_batch=True).sum()

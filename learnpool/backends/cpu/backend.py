@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from learnpool._utils.arrays import to_numpy
-from learnpool.backends.base import Array, Backend, Codes, Pairing, Result, Task, spans
+from learnpool.backends.base import Array, Backend, Codes, Pair, Pairing, Result, Task, spans
 from learnpool.backends.cpu import (
     encoding,
     regions,
@@ -138,28 +138,29 @@ class CpuBackend(Backend):
         return out
 
     def normalised_patches(
-        self, images: Array, size: int, stride: int, regulariser: float, centre: Array
+        self, images: Array, size: Pair, stride: int, regulariser: float, centre: Array
     ) -> Array:
         n, height, width, bands = images.shape
-        rows, cols = (height - size) // stride + 1, (width - size) // stride + 1
-        out = np.empty((n, rows, cols, size * size * bands), np.float32)
+        rows, cols = (height - size[0]) // stride + 1, (width - size[1]) // stride + 1
+        out = np.empty((n, rows, cols, math.prod(size) * bands), np.float32)
         centre = centre.reshape(out.shape[3])
-        encoding.normalised_patches(images, size, stride, regulariser, centre, out)
+        encoding.normalised_patches(images, *size, stride, regulariser, centre, out)
         return out
 
     def patch_filter(
-        self, banks: Sequence[Array], size: int, stride: int, regulariser: float, centre: Array
+        self, banks: Sequence[Array], size: Pair, stride: int, regulariser: float, centre: Array
     ) -> Callable[[Array], list[Array]]:
-        overlapping = stride == 1 and size <= winograd.LARGEST_PATCH
-        worthwhile = len(centre) >= _LONG_PATCH and len(centre) <= _MOST_BANDS * size * size
+        side = size[0]
+        overlapping = stride == 1 and side == size[1] <= winograd.LARGEST_PATCH
+        worthwhile = len(centre) >= _LONG_PATCH and len(centre) <= _MOST_BANDS * side * side
         if not (overlapping and worthwhile) or min(b.shape[1] for b in banks) < winograd.WIDTH:
             return super().patch_filter(banks, size, stride, regulariser, centre)
-        filters = [(winograd.transform_filters(bank, size), centre @ bank) for bank in banks]
+        filters = [(winograd.transform_filters(bank, side), centre @ bank) for bank in banks]
 
         def apply(images: Array) -> list[Array]:
             n, height, width, _ = images.shape
-            gains = np.empty((n, height - size + 1, width - size + 1), np.float32)
-            winograd.contrast_gains(images, size, regulariser, gains)
+            gains = np.empty((n, height - side + 1, width - side + 1), np.float32)
+            winograd.contrast_gains(images, side, regulariser, gains)
             tiles = winograd.transform_tiles(images, *gains.shape[1:])
             return [winograd.filtered(tiles, bank, gains, offsets) for bank, offsets in filters]
 
@@ -180,11 +181,11 @@ class CpuBackend(Backend):
         inputs = (_by_position(products), _by_position(patches), atom_norms)
         encoding.prepool_triangle(*inputs, *_bins(products, first_row, n_rows, out))
 
-    def prepool_split(
-        self, codes: Array, threshold: float, first_row: int, n_rows: int, out: Array
+    def prepool_rectified(
+        self, codes: Array, threshold: float, power: int, first_row: int, n_rows: int, out: Array
     ) -> None:
-        encoding.prepool_split(
-            _by_position(codes), threshold, *_bins(codes, first_row, n_rows, out)
+        encoding.prepool_rectified(
+            _by_position(codes), threshold, power, *_bins(codes, first_row, n_rows, out)
         )
 
     def prepool_labels(self, labels: Array, first_row: int, n_rows: int, out: Array) -> None:

@@ -10,18 +10,18 @@ from learnpool.backends.cpu.jit import inlined, kernel
 
 @kernel
 def normalised_patches(
-    images: Array, size: int, stride: int, regulariser: float, centre: Array, out: Array
+    images: Array, tall: int, wide: int, stride: int, regulariser: float, centre: Array, out: Array
 ) -> None:
     n_images, height, width, bands = images.shape
     _, n_rows, n_cols, length = out.shape
     pixels = images.reshape(-1)
-    run = size * bands
+    run = wide * bands
     for image in range(n_images):
         for row in range(n_rows):
             for col in range(n_cols):
                 patch = out[image, row, col]
                 total = np.float32(0)
-                for line in range(size):
+                for line in range(tall):
                     start = ((image * height + row * stride + line) * width + col * stride) * bands
                     # Unsigned indices spare Numba's wrap-around test, which stops vectorisation.
                     for i in range(run):
@@ -107,20 +107,25 @@ def prepool_triangle(
                     out[image, cell, k] += share * _rectify(mean - distances[k])
 
 
+@inlined
+def _raised(value: float, power: int) -> float:
+    square = value * value
+    return value if power == 1 else square if power == 2 else square * square
+
+
 @kernel
-def prepool_split(codes: Array, threshold: float, bins: Any, out: Array) -> None:
+def prepool_rectified(codes: Array, threshold: float, power: int, bins: Any, out: Array) -> None:
     counts, cells, shares = bins
     level, n_atoms = np.float32(threshold), codes.shape[2]
     for image in range(len(codes)):
         for j in range(len(counts)):
+            values = codes[image, j]
             for n in range(counts[j]):
-                cell, share = np.uint64(cells[j, n]), shares[j, n]
-                for k in range(n_atoms):
-                    out[image, cell, k] += share * _rectify(codes[image, j, k] - level)
-                for k in range(n_atoms):
-                    out[image, cell, np.uint64(n_atoms + k)] += share * _rectify(
-                        -codes[image, j, k] - level
-                    )
+                for side in range(out.shape[2] // n_atoms):
+                    share, sign = shares[j, n], np.float32(1 - 2 * side)
+                    sums = out[image, cells[j, n], side * n_atoms : (side + 1) * n_atoms]
+                    for k in range(n_atoms):
+                        sums[k] += share * _raised(_rectify(sign * values[k] - level), power)
 
 
 @kernel

@@ -16,6 +16,7 @@ from learnpool.backends.base import (
     Array,
     Backend,
     Codes,
+    Pair,
     Pairing,
     Result,
     Task,
@@ -146,13 +147,13 @@ class CudaBackend(Backend):
         return values[None], vectors[None]
 
     def normalised_patches(
-        self, images: Array, size: int, stride: int, regulariser: float, centre: Array
+        self, images: Array, size: Pair, stride: int, regulariser: float, centre: Array
     ) -> Array:
         n, height, width, bands = images.shape
-        rows, cols = (height - size) // stride + 1, (width - size) // stride + 1
-        out = self.empty(n, rows, cols, size * size * bands)
+        rows, cols = (height - size[0]) // stride + 1, (width - size[1]) // stride + 1
+        out = self.empty(n, rows, cols, size[0] * size[1] * bands)
         means, gains = self.empty(2, n * rows * cols)
-        geometry = (images, height, width, bands, size, stride)
+        geometry = (images, height, width, bands, *size, stride)
         centre = centre.reshape(out.shape[3])
         self._launch("patch_moments", means.size, *geometry, float(regulariser), means, gains)
         self._launch("normalised_patches", out.size, *geometry, means, gains, centre, out)
@@ -183,10 +184,11 @@ class CudaBackend(Backend):
         self._launch("lane_distances", lanes.size, *terms, n_atoms, lanes)
         self._prepool("prepool_triangle", (*terms, lanes.sum(axis=1)), first_row, n_rows, out)
 
-    def prepool_split(
-        self, codes: Array, threshold: float, first_row: int, n_rows: int, out: Array
+    def prepool_rectified(
+        self, codes: Array, threshold: float, power: int, first_row: int, n_rows: int, out: Array
     ) -> None:
-        self._prepool("prepool_split", (codes, threshold), first_row, n_rows, out)
+        inputs = (codes, codes.shape[3], threshold, power)
+        self._prepool("prepool_rectified", inputs, first_row, n_rows, out)
 
     def prepool_labels(self, labels: Array, first_row: int, n_rows: int, out: Array) -> None:
         self._prepool("prepool_labels", (labels,), first_row, n_rows, out)

@@ -16,24 +16,24 @@ typedef long long Index;
 
 // The offset of a patch's first pixel. There are fewer than 2^31 patches in a block.
 __device__ inline Index patch_start(
-    int patch, Index height, Index width, Index bands, Index size, Index stride) {
-    const int n_rows = (int)(height - size) / (int)stride + 1;
-    const int n_cols = (int)(width - size) / (int)stride + 1;
+    int patch, Index height, Index width, Index bands, Index tall, Index wide, Index stride) {
+    const int n_rows = (int)(height - tall) / (int)stride + 1;
+    const int n_cols = (int)(width - wide) / (int)stride + 1;
     const int col = patch % n_cols, row = patch / n_cols % n_rows, image = patch / n_cols / n_rows;
     return ((image * height + row * stride) * width + col * stride) * bands;
 }
 
 KERNEL patch_moments(
-    Index n_threads, const float* images, Index height, Index width, Index bands, Index size,
-    Index stride, float regulariser, float* means, float* gains) {
+    Index n_threads, const float* images, Index height, Index width, Index bands, Index tall,
+    Index wide, Index stride, float regulariser, float* means, float* gains) {
     THREAD_OR_RETURN(patch);
-    const float* pixels = images + patch_start(patch, height, width, bands, size, stride);
-    const int run = size * bands, length = run * size;
+    const float* pixels = images + patch_start(patch, height, width, bands, tall, wide, stride);
+    const int run = wide * bands, length = run * tall;
     float total = 0, squares = 0;
-    for (int line = 0; line < size; ++line)
+    for (int line = 0; line < tall; ++line)
         for (int i = 0; i < run; ++i) total += pixels[line * width * bands + i];
     const float mean = total / length;
-    for (int line = 0; line < size; ++line)
+    for (int line = 0; line < tall; ++line)
         for (int i = 0; i < run; ++i) {
             const float deviation = pixels[line * width * bands + i] - mean;
             squares += deviation * deviation;
@@ -43,12 +43,13 @@ KERNEL patch_moments(
 }
 
 KERNEL normalised_patches(
-    Index n_threads, const float* images, Index height, Index width, Index bands, Index size,
-    Index stride, const float* means, const float* gains, const float* centre, float* out) {
+    Index n_threads, const float* images, Index height, Index width, Index bands, Index tall,
+    Index wide, Index stride, const float* means, const float* gains, const float* centre,
+    float* out) {
     THREAD_OR_RETURN(t);
-    const int run = size * bands, length = run * size;
+    const int run = wide * bands, length = run * tall;
     const int patch = t / length, i = t % length;
-    const float* pixels = images + patch_start(patch, height, width, bands, size, stride);
+    const float* pixels = images + patch_start(patch, height, width, bands, tall, wide, stride);
     out[t] = (pixels[i / run * width * bands + i % run] - means[patch]) * gains[patch] - centre[i];
 }
 
@@ -134,13 +135,15 @@ KERNEL prepool_triangle(
     });
 }
 
-KERNEL prepool_split(
-    Index n_threads, const float* codes, float threshold, WINDOW_ARGUMENTS, float* out) {
+KERNEL prepool_rectified(
+    Index n_threads, const float* codes, Index n_atoms, float threshold, Index power,
+    WINDOW_ARGUMENTS, float* out) {
     THREAD_OR_RETURN(t);
-    const int n_atoms = n_channels / 2;
     out[t] += bin_sum(t, WINDOW, [=](Index patch, int k) {
-        const float code = codes[patch * n_atoms + k % n_atoms];
-        return fmaxf(0, (k < n_atoms ? code : -code) - threshold);
+        const float code = codes[patch * n_atoms + k % (int)n_atoms];
+        const float value = fmaxf(0, (k < n_atoms ? code : -code) - threshold);
+        const float square = value * value;
+        return power == 1 ? value : power == 2 ? square : square * square;
     });
 }
 

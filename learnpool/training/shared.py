@@ -1,0 +1,132 @@
+"""Maps that all channels share: few enough numbers for a few hundred images to fit.
+
+    W[l, j, k] = start[l, j, k] * exp(a[j] + d[l, j]),    over its maximum
+
+``a`` and ``d`` are smooth Gaussian fields. They maximise their posterior under a ridge model of the
+targets, whose coefficients are integrated out. A classifier that is fitted would know so few images
+by heart, and its gradient would say little about where to look.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from learnpool import tuning
+from learnpool._utils.progress import Advance
+from learnpool.backends import Array, Backend, to_numpy
+from learnpool.layers import Chain, Layer, Regions, Scaling, Site, shapes
+from learnpool.layers.chain import coverage
+from learnpool.pooling import Sum
+from learnpool.training.data import TrainingSet
+from learnpool.training.recipe import Recipe
+from learnpool.training.variations import Variations
+
+
+def _smoothing(grid: tuple[int, ...]) -> list[Array]:
+    """Return the matrix for each axis that makes a smooth field of variance 1 out of noise."""
+    distances = (np.subtract.outer(*2 * [np.arange(side) / side]) for side in grid)
+    kernels = (np.exp(-((d / tuning.SHARED_WIDTH) ** 2)) for d in distances)
+    return [kernel / np.linalg.norm(kernel, axis=1, keepdims=True) for kernel in kernels]
+
+
+def _batches(strata: Array, rng: np.random.Generator) -> Iterator[Array]:
+    """Yield images of so few strata that each has fellows to be predicted from."""
+    sizes = np.bincount(strata)
+    while True:
+        order = rng.permutation(len(strata))
+        by_stratum = order[np.argsort(strata[order], kind="stable")]
+        ranks = np.empty(len(strata))
+        ranks[by_stratum] = np.arange(len(strata)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+        turns = ranks // tuning.SHARED_FELLOWS + rng.random(len(sizes))[strata]
+        yield np.argsort(turns, kind="stable")[: tuning.SHARED_BATCH]
+
+
+def surprise(backend: Backend, features: Array, targets: Array, noise: float) -> tuple[Any, ...]:
+    """Return a ridge model's negative log evidence an image, at its best scale.
+
+    Its gradients follow: for standardised ``features`` (n, width), and for ``log(noise)``. The
+    ``targets`` (n, outputs) are centred.
+    """
+    xp, (n, width) = backend.xp, features.shape
+    kernel = backend.matmul(features, features.T).astype(np.float64) / width + noise * xp.eye(n)
+    inverse, (_, log_volume) = xp.linalg.inv(kernel), xp.linalg.slogdet(kernel)
+    duals = inverse @ targets
+    misfit = (duals * targets).sum() + 1e-30
+    slope = inverse / n - duals @ duals.T / misfit
+    gradient = backend.matmul((slope / width).astype(np.float32), features)
+    return (
+        (xp.log(misfit / n) + log_volume / n) / 2,
+        gradient,
+        noise * (slope * xp.eye(n)).sum() / 2,
+    )
+
+
+class _Objective:
+    """``surprise``, as a function of maps on the regions' grid. It sums the codes themselves."""
+
+    def __init__(self, backend: Backend, data: TrainingSet, recipe: Recipe) -> None:
+        *ahead, _ = recipe.layers
+        shape, n_regions = data.store.map_shape, shapes(recipe.layers, data.store.map_shape)[-1][1]
+        self._backend, self._data, self._cover = backend, data, coverage(ahead, shape)
+        self._blank = None if data.variations == Variations() else data.blank(backend)
+        self._rng = np.random.default_rng(recipe.seed)
+        ones = np.ones(n_regions * shape[2])
+        layers = (Regions(np.zeros((n_regions, *shape)), Sum()), Scaling(2, ones, ones))
+        self._chain = Chain(layers, Site(backend, shape))
+        (self._weights,) = self._chain.stages[0].parameters
+
+    def __call__(self, maps: Array, images: Array, noise: float) -> tuple[float, Array, float]:
+        backend, data, value = self._backend, self._data, self._weights.value
+        value[...] = backend.asarray((maps @ self._cover).T, np.float32).reshape(-1, 1, 1)
+        rows, whole = data.rows[images], [slice(None)]
+        (codes,) = data.variations.varied(backend, data.store, rows, whole, self._blank, self._rng)
+        (features,), backward = self._chain.forward(codes, training=True)
+        targets = backend.asarray(data.targets[images].centred())
+        loss, slopes, for_noise = surprise(backend, features, targets, noise)
+        backward(slopes[None])
+        gradient = to_numpy(self._weights.gradient.sum(axis=(1, 2))).reshape(-1, len(maps))
+        return float(loss), (self._cover @ gradient).T, float(for_noise)
+
+
+def learn_shared(
+    backend: Backend, recipe: Recipe, data: TrainingSet, advance: Advance
+) -> tuple[tuple[Layer, ...], Array]:
+    """Return the recipe's layers with their regions moved, and the loss of each step."""
+    *ahead, regions = recipe.layers
+    assert isinstance(regions, Regions)
+    start, n_steps = regions.weights.mean(axis=3), recipe.n_shared_steps
+    objective, (down, across) = _Objective(backend, data, recipe), _smoothing(start.shape[1:])
+    batches = _batches(data.targets.strata[: data.n_train], np.random.default_rng(recipe.seed))
+    # The first field is common to all regions.
+    fields, velocity = np.zeros((2, 1 + len(start), *start.shape[1:]))
+    spreads = np.reshape([tuning.COMMON_SPREAD, *[1] * len(start)], (-1, 1, 1))
+    prior = 1 / (data.n_train * math.sqrt(max(data.n_outputs - 1, 1)))
+    noise, mean_square, losses = tuning.SHARED_NOISE, 0.0, []
+
+    def factors() -> Array:
+        smooth = spreads * (down @ fields @ across.T)
+        gains = np.exp(smooth[0] + smooth[1:])
+        return gains / ((start * gains).max(axis=(1, 2), keepdims=True) + 1e-30)
+
+    for step, images in zip(range(n_steps), batches, strict=False):
+        maps = start * factors()
+        loss, slopes, for_noise = objective(maps.reshape(len(maps), -1), images, noise)
+        slopes = maps * slopes.reshape(maps.shape)
+        slopes = np.concatenate([slopes.sum(axis=0, keepdims=True), slopes])
+        gradient = spreads * (down.T @ slopes @ across) + prior * fields
+        mean_square += ((gradient**2).sum() - mean_square) / min(step + 1, 10)
+        velocity += (1 - tuning.SHARED_MOMENTUM) * (
+            gradient / (mean_square**0.5 + 1e-12) - velocity
+        )
+        rate = min(1, 2 * (1 - step / n_steps))
+        fields -= tuning.SHARED_RATE * rate * velocity
+        noise *= math.exp(-0.1 * rate * np.sign(for_noise))
+        losses.append(loss)
+        advance(1)
+    weights = (regions.weights * factors()[..., None]).clip(0, 1).astype(np.float32)
+    # Smaller weights pool nothing, and their products would be slow subnormal numbers.
+    weights[weights > 0] = np.maximum(weights[weights > 0], 1e-12)
+    return (*ahead, replace(regions, weights=weights)), np.array(losses)
