@@ -10,6 +10,9 @@ from typing import Any
 VALIDATION_SHARE = 0.1
 FEWEST_VALIDATION_IMAGES = 30
 """A choice that is made on fewer is worse than the default."""
+FEWEST_TO_SEARCH = 100
+"""On 40 images, the best final penalty varies five-hundredfold, and loses three points to the
+automatic one."""
 LARGEST_VALIDATION_SHARE = 0.21
 """Large groups, or one image of each tiny class, can take more than training can spare."""
 JUDGED_IMAGES, FEWEST_JUDGED, JUDGED_ERROR = 600, 250, 0.022
@@ -94,6 +97,8 @@ SHARED_BATCH, SHARED_FELLOWS = 256, 8
 """A step takes time in the square of its images. They come so many of a class at a time."""
 SHARED_WIDTH, COMMON_SPREAD = 0.15, 2.0
 """The fields' smoothness, in sides, and how much freer the common one is than a region's own."""
+N_GAINS, GAIN_SPREAD = 12, 0.5
+"""Wide maps are weighed in so many stretches of channels, by about this much in the logarithm."""
 SHARED_NOISE = 0.5
 """The ridge that is learned with the maps starts at this share of the kernel's diagonal."""
 
@@ -138,8 +143,8 @@ PIXEL_PATCHES: dict[str, Any] = {"whitening_rank": 48, "n_patches": 40_000}
 GRADIENT_GAIN = 5.0
 """Patches of faint gradients, of a few grey levels, then stay faint when they are normalised."""
 
-EARLIER_LAYER = 0.75
-"""A network's last layer knows objects, and one this deep knows parts and textures."""
+EARLIER_LAYERS = (0.5, 0.75)
+"""A network's last layer knows objects, and those this deep know textures and parts."""
 LARGEST_INPUT = 256
 """Files are shrunk to about this side, so a larger input would cost more and show nothing new."""
 

@@ -130,6 +130,12 @@ def cell(values):
 def build(study):
     """Score and time the defaults on the real tasks. Needs the ``torch`` extra."""
     tasks, rows, times = TASKS[: 1 if study.quick else None], {}, []
+    for name in () if study.quick else TIMED:
+        paths, y, _, [(train, _)] = load(study, name)
+        probe, *fits = study.remember([name, "seconds"], partial(seconds, paths[train], y[train]))
+        times.append(
+            [f"`{name}`", f"{probe:.0f} s", *(f"{s:.0f} s, {s / probe:.2f}x" for s in fits)]
+        )
     for name in tasks:
         paths, y, groups, splits = load(study, name)
         for title, network in list(ENCODERS.items())[: 1 if study.quick else None]:
@@ -146,14 +152,6 @@ def build(study):
         runs = study.remember([name, "probes", y], partial(probes, paths, y, groups, splits))
         for layer, values in zip((3, 4), np.transpose(runs), strict=True):
             rows.setdefault(f"Probe on ResNet-18, layer {layer}", []).append(values)
-        if name in TIMED:
-            train = splits[0][0]
-            probe, *fits = study.remember(
-                [name, "seconds"], partial(seconds, paths[train], y[train])
-            )
-            times.append(
-                [f"`{name}`", f"{probe:.0f} s", *(f"{s:.0f} s, {s / probe:.2f}x" for s in fits)]
-            )
     header = ["Model", *(f"`{name}`" for name in tasks), "Mean"]
     lines = [
         [title, *map(cell, each), cell([np.mean(list(map(np.mean, each)))])]

@@ -66,8 +66,8 @@ class NetworkEncoder(ArrayEncoder):
         What ``timm.create_model`` takes, such as "resnet18.a1_in1k", "hf-hub:owner/model" or
         "local-dir:folder".
     layers : "auto" or sequence of int
-        The stages, or a transformer's blocks, whose channels are joined on the finest of their
-        grids. -1 is the last. "auto" is the last and the one three quarters of the way to it.
+        The stages, or a transformer's blocks, whose channels are joined on the finer of the last
+        two grids. -1 is the last. "auto" adds those a half and three quarters of the way to it.
     input_size : int or (int, int), optional
         The height and width that images are resized to. By default the network's own, up to 256.
     device, n_jobs, verbose
@@ -117,7 +117,7 @@ class NetworkEncoder(ArrayEncoder):
 
     def _chosen_layers(self, n_layers: int) -> tuple[int, ...]:
         if isinstance(self.layers, str) and self.layers == "auto":
-            return tuple(sorted({int(tuning.EARLIER_LAYER * (n_layers - 1)), n_layers - 1}))
+            return tuple(sorted({int(d * (n_layers - 1)) for d in (*tuning.EARLIER_LAYERS, 1)}))
         given = np.atleast_1d(self.layers)
         if not (given.size and given.dtype.kind in "iu" and (abs(given + 0.5) < n_layers).all()):
             raise ValueError(
@@ -154,7 +154,7 @@ class NetworkEncoder(ArrayEncoder):
             stages = network.eval().forward_intermediates(blank, intermediates_only=True)
         self.layers_ = self._chosen_layers(len(stages))
         channels, *sides = zip(*(stages[index].shape[1:] for index in self.layers_), strict=True)
-        self.map_shape_ = (*map(max, sides), sum(channels))
+        self.map_shape_ = (*(max(each[-2:]) for each in sides), sum(channels))
         self.image_shape_, self.n_features_in_ = tuple(images.shape[1:]), images.shape[1]
         self.pixel_scale_ = _as_photographed(PixelScale.learn(images, chosen))
         return self
@@ -192,7 +192,7 @@ class NetworkEncoder(ArrayEncoder):
                     stop_early=True,
                     intermediates_only=True,
                 )
-                maps = torch.cat([resize(s, self.map_shape_[:2]) for s in stages], 1)
+                maps = torch.cat([resize(s, self.map_shape_[:2], mode="area") for s in stages], 1)
                 maps = maps.permute(0, 2, 3, 1).contiguous()
             return backend.xp.from_dlpack(maps) if on_gpu(maps) else maps.numpy()
 

@@ -113,6 +113,13 @@ def _shares_maps(model: Any, n_images: int, grid: Shape) -> bool:
     return plain and by_sgd and n_images <= tuning.MOST_IMAGES_TO_SHARE
 
 
+def _weighs_channels(model: Any, n_images: int, shape: Shape) -> bool:
+    # A gain changes a channel's penalty, which the user has then left to us.
+    automatic = model.share_maps and model.alpha == "auto" and model.final_alpha in (None, "auto")
+    wide = shape[2] >= tuning.WIDE_MAPS and shape[:2] != (1, 1) and not model.channel_batch_size
+    return bool(automatic and wide and n_images <= tuning.MOST_IMAGES_TO_SHARE)
+
+
 def recipe_of(model: Any, map_shape: Shape, targets: Classes, seed: int) -> Recipe:
     """Check every parameter, and settle what is automatic."""
     _check_settings(model)
@@ -131,6 +138,7 @@ def recipe_of(model: Any, map_shape: Shape, targets: Classes, seed: int) -> Reci
     *_, maps, features = shapes(layers, map_shape)
     n_images, n_features = len(targets.values), math.prod(features)
     shares = _shares_maps(model, n_images, maps[:2])
+    weighs = _weighs_channels(model, n_images, map_shape)
     few = n_images < tuning.FEWEST_A_FEATURE_TO_REFINE * n_features
     many_codes = map_shape[2] >= tuning.FOURTH_ROOT_CHANNELS and not depth
     suits = len(targets.names) <= tuning.MANY_CLASSES or model.channel_batch_size or few
@@ -139,7 +147,9 @@ def recipe_of(model: Any, map_shape: Shape, targets: Classes, seed: int) -> Reci
     return Recipe(
         layers=tuple(layers),
         n_features=n_features,
-        n_shared_steps=tuning.SHARED_STEPS * shares,
+        shares_maps=shares,
+        weighs_channels=weighs,
+        n_shared_steps=tuning.SHARED_STEPS * (shares or weighs),
         trains=trained or depth > 0 or refines or model.n_channel_splits > 1,
         depth=depth,
         seed=seed,

@@ -36,8 +36,10 @@ class Result:
 def _settings(leader: Any, classifier: Any) -> dict[str, Any]:
     if not isinstance(classifier, dict):
         return {"classifier": classifier}
-    start = None if leader is None or leader is classifier else clone(leader)
-    return {"classifier": start} | {f"classifier__{k}": v for k, v in classifier.items()}
+    if isinstance(leader, dict):
+        leader, classifier = None, leader | classifier
+    changes = {f"classifier__{k}": v for k, v in classifier.items()}
+    return {"classifier": leader and clone(leader)} | changes
 
 
 def compare_classifiers(

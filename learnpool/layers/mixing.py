@@ -36,7 +36,7 @@ class Mixing(Layer):
 
     @classmethod
     def start(cls, shape: Shape, n_mixed: int, window: int, inner: bool, seed: int) -> Self:
-        """Return a random layer, which has yet to observe its input."""
+        """Return a random layer. Its ``scale`` will multiply the one that it observes."""
         length = shape[2] * window**2
         weights = np.random.default_rng(seed).standard_normal((length, n_mixed), np.float32)
         bias, mean = np.zeros(n_mixed, np.float32), np.zeros(shape[2], np.float32)
@@ -62,6 +62,15 @@ class Mixing(Layer):
 
     def stage(self, site: Site) -> Stage:
         return _MixingStage(self, site)
+
+
+def with_gains(layers: tuple[Layer, ...], gains: Array) -> tuple[tuple[Layer, ...], Array]:
+    """Give the channels' gains to any first mixing layer. Return those left for the features."""
+    for index, layer in enumerate(layers):
+        if isinstance(layer, Mixing):
+            changed = replace(layer, scale=gains)
+            return (*layers[:index], changed, *layers[index + 1 :]), np.ones(1, np.float32)
+    return layers, gains
 
 
 class _MixingStage(Stage):
@@ -132,6 +141,7 @@ class _MixingStage(Stage):
             self._standardised(sample, self._mean, self._scale, measure=True)
             if data.dtype == np.uint8:
                 xp.minimum(self._scale, 1 / tuning.LEAST_BYTE_DEVIATION, out=self._scale)
+            self._scale *= self._site.backend.asarray(self._layer.scale)
             blocks = chain(seen, blocks)
         return super().observe(blocks)
 

@@ -29,11 +29,18 @@ _FEWEST_SPANNED, _MOST_SPANNING, _JITTER = 2048, 4096, 1e-3
 
 
 def fill_features(
-    backend: Backend, data: TrainingSet, pooler: Chain, root: int, table: Table, advance: Advance
+    backend: Backend,
+    data: TrainingSet,
+    pooler: Chain,
+    root: int,
+    gains: Array,
+    table: Table,
+    advance: Advance,
 ) -> Scaling:
     """Write every image's standardised features to ``table``. Return the layer that scales them.
 
-    Averaging the features of an image's orientations is averaging their scores.
+    Each channel's are then multiplied by its gain. Averaging the features of an image's
+    orientations is averaging their scores.
     """
     xp, (n, width) = backend.xp, table.shape
     size = data.store.block_size(backend)
@@ -57,7 +64,8 @@ def fill_features(
         advance(len(roots))
     variance = xp.maximum(squares / data.n_train - (sums / data.n_train) ** 2, 0)
     mean = (sums / data.n_train).astype(np.float32)
-    scale = (1 / xp.sqrt(variance + VARIANCE_OFFSET)).astype(np.float32)
+    tiled = backend.asarray(np.resize(gains, width))
+    scale = (tiled / xp.sqrt(variance + VARIANCE_OFFSET)).astype(np.float32)
 
     def standardise(block: slice) -> None:
         roots = backend.asarray(table.read(block))

@@ -9,6 +9,7 @@ from learnpool import tuning
 from learnpool._utils.progress import Monitor
 from learnpool.backends import Array, spans, to_numpy
 from learnpool.layers import Chain, Layer, Linear, Site, front, shapes
+from learnpool.layers.mixing import with_gains
 from learnpool.training.data import Job, TrainingSet
 from learnpool.training.final import fill_features, fit_final
 from learnpool.training.groups import Trained, learn_layers
@@ -34,9 +35,12 @@ def _fit_once(
     """Return the layers up to the scaling, the classifier, and the validation images' scores."""
     backend, budget, monitor = job
     trained, n = Trained(recipe.layers, np.empty(0), np.empty(0)), len(data.rows)
+    gains = np.ones(1, np.float32)
     if recipe.n_shared_steps:
         with monitor.stage("shared maps", recipe.n_shared_steps) as advance:
-            trained = Trained(*learn_shared(backend, recipe, data, advance), np.empty(0))
+            layers, gains, losses = learn_shared(backend, recipe, data, advance)
+        layers, gains = with_gains(layers, gains)
+        trained = Trained(layers, losses, np.empty(0))
     if recipe.trains:
         trained = learn_layers(job, replace(recipe, layers=trained.layers), data)
     # Rounded weights would shift a nearly constant feature by many of its deviations.
@@ -44,7 +48,7 @@ def _fit_once(
     n_features = recipe.n_features * recipe.n_channel_splits
     with budget.table((n, n_features), np.float32) as table:
         with monitor.stage("pooling", n) as advance:
-            scaling = fill_features(backend, data, pooler, recipe.root, table, advance)
+            scaling = fill_features(backend, data, pooler, recipe.root, gains, table, advance)
         with monitor.stage("classifier"):
             alpha = recipe.penalty(n_features, data.n_train, data.n_outputs, at_end=True)
             loss = data.targets.loss(backend, recipe.label_smoothing, recipe.loss)
@@ -104,6 +108,7 @@ def fit_model(job: Job, recipe: Recipe, data: TrainingSet) -> Fitted:
     calibrates = (stops or automatic) if recipe.calibrate == "auto" else recipe.calibrate
     # A mixing layer gains more from the validation images than its classifier's penalty does.
     search = automatic and (recipe.early_stopping or not recipe.depth) and data.can_choose
+    search = search and data.n_validation >= tuning.FEWEST_TO_SEARCH
     recipe = replace(recipe, early_stopping=stops and data.can_choose)
     if not (search or recipe.early_stopping):
         data = data.with_validation(tuning.JUDGED_IMAGES if calibrates else 0, recipe.seed)

@@ -40,8 +40,10 @@ class Recipe:
     calibrate: bool | str
     channel_batch_size: int | None
     n_channel_splits: int
+    shares_maps: bool
+    weighs_channels: bool
     n_shared_steps: int
-    """Those of the shared maps, which come before any other training."""
+    """Those of the shared maps and the channels' gains, which come before any other training."""
 
     @property
     def batch_sizes(self) -> tuple[int, int]:

@@ -1,10 +1,13 @@
 """Maps that all channels share: few enough numbers for a few hundred images to fit.
 
     W[l, j, k] = start[l, j, k] * exp(a[j] + d[l, j]),    over its maximum
+    gain[k] = exp(g[k]),    over its root mean square
 
-``a`` and ``d`` are smooth Gaussian fields. They maximise their posterior under a ridge model of the
-targets, whose coefficients are integrated out. A classifier that is fitted would know so few images
-by heart, and its gradient would say little about where to look.
+A gain multiplies a channel once it is standardised. Neighbouring channels come from one layer or
+encoder, which may suit the task or not. ``a``, ``d`` and ``g`` are smooth Gaussian fields.
+They maximise their posterior under a ridge model of the targets, whose coefficients are integrated
+out. A classifier that is fitted would know so few images by heart, and its gradient would say
+little about where to look.
 """
 
 import math
@@ -25,11 +28,11 @@ from learnpool.training.recipe import Recipe
 from learnpool.training.variations import Variations
 
 
-def _smoothing(grid: tuple[int, ...]) -> list[Array]:
-    """Return the matrix for each axis that makes a smooth field of variance 1 out of noise."""
-    distances = (np.subtract.outer(*2 * [np.arange(side) / side]) for side in grid)
-    kernels = (np.exp(-((d / tuning.SHARED_WIDTH) ** 2)) for d in distances)
-    return [kernel / np.linalg.norm(kernel, axis=1, keepdims=True) for kernel in kernels]
+def _smoothing(n: int, n_free: int, width: float) -> Array:
+    """Return the matrix (n, n_free) that makes a smooth line of variance 1 out of noise."""
+    distances = np.subtract.outer(*((np.arange(side) + 0.5) / side for side in (n, n_free)))
+    kernel = np.exp(-((distances / width) ** 2))
+    return kernel / np.linalg.norm(kernel, axis=1, keepdims=True)
 
 
 def _batches(strata: Array, rng: np.random.Generator) -> Iterator[Array]:
@@ -72,61 +75,91 @@ class _Objective:
         shape, n_regions = data.store.map_shape, shapes(recipe.layers, data.store.map_shape)[-1][1]
         self._backend, self._data, self._cover = backend, data, coverage(ahead, shape)
         self._blank = None if data.variations == Variations() else data.blank(backend)
+        self._moves = recipe.shares_maps
         self._rng = np.random.default_rng(recipe.seed)
         ones = np.ones(n_regions * shape[2])
         layers = (Regions(np.zeros((n_regions, *shape)), Sum()), Scaling(2, ones, ones))
         self._chain = Chain(layers, Site(backend, shape))
         (self._weights,) = self._chain.stages[0].parameters
 
-    def __call__(self, maps: Array, images: Array, noise: float) -> tuple[float, Array, float]:
+    def __call__(self, maps: Array, gains: Array, images: Array, noise: float) -> tuple[Any, ...]:
+        """Return the value, and its gradients for the maps, ``log(gains)`` and ``log(noise)``."""
         backend, data, value = self._backend, self._data, self._weights.value
         value[...] = backend.asarray((maps @ self._cover).T, np.float32).reshape(-1, 1, 1)
         rows, whole = data.rows[images], [slice(None)]
         (codes,) = data.variations.varied(backend, data.store, rows, whole, self._blank, self._rng)
         (features,), backward = self._chain.forward(codes, training=True)
         targets = backend.asarray(data.targets[images].centred())
-        loss, slopes, for_noise = surprise(backend, features, targets, noise)
+        tiled = backend.asarray(np.tile(gains, len(maps)), np.float32)
+        loss, slopes, for_noise = surprise(backend, features * tiled, targets, noise)
+        slopes *= tiled
+        for_gains = to_numpy(backend.xp.einsum("nf,nf->f", slopes, features))
+        for_gains = for_gains.reshape(len(maps), -1).sum(axis=0)
+        for_gains -= gains**2 * for_gains.mean()
+        if not self._moves:
+            return float(loss), 0 * maps, for_gains, float(for_noise)
         backward(slopes[None])
         gradient = to_numpy(self._weights.gradient.sum(axis=(1, 2))).reshape(-1, len(maps))
-        return float(loss), (self._cover @ gradient).T, float(for_noise)
+        return float(loss), (self._cover @ gradient).T, for_gains, float(for_noise)
+
+
+class _Field:
+    """Numbers with a standard normal prior, and their steps of a steady length."""
+
+    def __init__(self, shape: tuple[int, ...], prior: float) -> None:
+        self.values, self._velocity = np.zeros((2, *shape))
+        self._prior, self._mean_square, self._n_steps = prior, 0.0, 0
+
+    def descend(self, gradient: Array, length: float) -> None:
+        gradient, self._n_steps = gradient + self._prior * self.values, self._n_steps + 1
+        self._mean_square += ((gradient**2).sum() - self._mean_square) / min(self._n_steps, 10)
+        direction = gradient / (self._mean_square**0.5 + 1e-12)
+        self._velocity += (1 - tuning.SHARED_MOMENTUM) * (direction - self._velocity)
+        self.values -= length * self._velocity
 
 
 def learn_shared(
     backend: Backend, recipe: Recipe, data: TrainingSet, advance: Advance
-) -> tuple[tuple[Layer, ...], Array]:
-    """Return the recipe's layers with their regions moved, and the loss of each step."""
+) -> tuple[tuple[Layer, ...], Array, Array]:
+    """Return the recipe's layers with their regions moved, the gains, and each step's loss."""
     *ahead, regions = recipe.layers
     assert isinstance(regions, Regions)
     start, n_steps = regions.weights.mean(axis=3), recipe.n_shared_steps
-    objective, (down, across) = _Objective(backend, data, recipe), _smoothing(start.shape[1:])
+    down, across = (_smoothing(side, side, tuning.SHARED_WIDTH) for side in start.shape[1:])
+    along = _smoothing(data.store.map_shape[2], tuning.N_GAINS, 1 / tuning.N_GAINS)
+    along *= tuning.GAIN_SPREAD * recipe.weighs_channels
     batches = _batches(data.targets.strata[: data.n_train], np.random.default_rng(recipe.seed))
-    # The first field is common to all regions.
-    fields, velocity = np.zeros((2, 1 + len(start), *start.shape[1:]))
-    spreads = np.reshape([tuning.COMMON_SPREAD, *[1] * len(start)], (-1, 1, 1))
     prior = 1 / (data.n_train * math.sqrt(max(data.n_outputs - 1, 1)))
-    noise, mean_square, losses = tuning.SHARED_NOISE, 0.0, []
+    # The first field of places is common to all regions.
+    places = _Field((1 + len(start), *start.shape[1:]), prior)
+    channels = _Field((tuning.N_GAINS,), prior)
+    spreads = np.reshape([tuning.COMMON_SPREAD, *[1] * len(start)], (-1, 1, 1))
+    objective, noise, losses = _Objective(backend, data, recipe), tuning.SHARED_NOISE, []
 
     def factors() -> Array:
-        smooth = spreads * (down @ fields @ across.T)
-        gains = np.exp(smooth[0] + smooth[1:])
-        return gains / ((start * gains).max(axis=(1, 2), keepdims=True) + 1e-30)
+        smooth = spreads * (down @ places.values @ across.T)
+        free = np.exp(smooth[0] + smooth[1:])
+        return free / ((start * free).max(axis=(1, 2), keepdims=True) + 1e-30)
+
+    def gains() -> Array:
+        free = np.exp(along @ channels.values)
+        return (free / np.mean(free**2) ** 0.5).astype(np.float32)
 
     for step, images in zip(range(n_steps), batches, strict=False):
-        maps = start * factors()
-        loss, slopes, for_noise = objective(maps.reshape(len(maps), -1), images, noise)
+        maps, rate = start * factors(), tuning.SHARED_RATE * min(1, 2 * (1 - step / n_steps))
+        loss, slopes, for_gains, for_noise = objective(
+            maps.reshape(len(maps), -1), gains(), images, noise
+        )
         slopes = maps * slopes.reshape(maps.shape)
         slopes = np.concatenate([slopes.sum(axis=0, keepdims=True), slopes])
-        gradient = spreads * (down.T @ slopes @ across) + prior * fields
-        mean_square += ((gradient**2).sum() - mean_square) / min(step + 1, 10)
-        velocity += (1 - tuning.SHARED_MOMENTUM) * (
-            gradient / (mean_square**0.5 + 1e-12) - velocity
-        )
-        rate = min(1, 2 * (1 - step / n_steps))
-        fields -= tuning.SHARED_RATE * rate * velocity
+        places.descend(spreads * (down.T @ slopes @ across), rate)
+        channels.descend(for_gains @ along, rate / 2)
         noise *= math.exp(-0.1 * rate * np.sign(for_noise))
         losses.append(loss)
         advance(1)
+    if not recipe.shares_maps:
+        return recipe.layers, gains(), np.empty(0)
     weights = (regions.weights * factors()[..., None]).clip(0, 1).astype(np.float32)
     # Smaller weights pool nothing, and their products would be slow subnormal numbers.
     weights[weights > 0] = np.maximum(weights[weights > 0], 1e-12)
-    return (*ahead, replace(regions, weights=weights)), np.array(losses)
+    return (*ahead, replace(regions, weights=weights)), gains(), np.array(losses)

@@ -35,7 +35,7 @@ def test_the_maps_are_the_networks_own(architecture, tmp_path):
     last = last.movedim(1, 3) if last.ndim == 4 else last[:, 1:].reshape(6, 10, 10, -1)
     assert_allclose(NetworkEncoder(name, layers=[-1]).fit_transform(IMAGES), last, atol=1e-3)
     both = NetworkEncoder(name).fit(IMAGES)
-    assert len(both.layers_) == 2
+    assert len(both.layers_) == 3
     assert both.map_shape_[:2] == (10, 10)
     assert both.map_shape_[2] > last.shape[3]
 

@@ -124,3 +124,10 @@ def test_a_forked_child_can_predict(digits, digits_model):
         finally:
             os._exit(status)
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_changes_add_to_those_of_the_first_classifier(digits, digits_model):
+    changes = {"two": {"n_regions": 2, "calibrate": False}, "fixed": {"freeze_regions": True}}
+    results = compare_classifiers(digits_model, changes, [a[:99] for a in digits[:2]], digits[2:])
+    fixed = results["fixed"].model.classifier_
+    assert (fixed.n_regions, fixed.freeze_regions) == (2, True)

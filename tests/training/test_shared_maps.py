@@ -86,3 +86,13 @@ def test_a_mark_that_may_lie_anywhere_is_pooled_over_the_whole_image():
         assert pools_whole(whole)
         assert chosen > model.set_params(classifier=whole).fit(*train).score(*test) - 0.06
     assert chosen > 0.9
+
+
+@pytest.mark.parametrize("mixed", [None, 8])
+def test_a_stretch_of_channels_that_is_noise_is_turned_down(mixed):
+    rng = np.random.default_rng(0)
+    maps, y = rng.random((100, 2, 2, 512)), np.arange(100) % 2
+    maps[..., :128] += 0.15 * y[:, None, None, None] * rng.choice([-1, 1], 128)
+    model = LearnedPoolingClassifier(1, n_mixed_channels=mixed, calibrate=False).fit(maps, y)
+    scale = model.mixing_.scale if mixed else model.feature_scale_
+    assert scale[:128].mean() > 2 * scale[256:].mean()
