@@ -15,7 +15,7 @@ from distributed import Client, LocalCluster
 from learnpool import ImageClassifier, LearnedPoolingClassifier, PatchEncoder
 from learnpool.datasets import fetch_cifar10
 from learnpool.estimators import filling
-from learnpool.estimators.image_classifier import fit_encoded
+from learnpool.estimators.image_model import fit_encoded
 
 
 def main():

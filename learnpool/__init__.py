@@ -13,8 +13,11 @@ if TYPE_CHECKING:
     )
     from learnpool.estimators.augmentation import Augmentation
     from learnpool.estimators.image_classifier import ImageClassifier
+    from learnpool.estimators.image_regressor import ImageRegressor
     from learnpool.estimators.pooling_classifier import LearnedPoolingClassifier
+    from learnpool.estimators.pooling_regressor import LearnedPoolingRegressor
     from learnpool.evaluation.comparison import compare_classifiers
+    from learnpool.evaluation.estimates import estimate
     from learnpool.evaluation.evidence import evidence_map
     from learnpool.evaluation.presets import preset
     from learnpool.evaluation.repeated_splits import compare_on_splits, random_splits
@@ -31,13 +34,16 @@ _HOMES = {
     "EncoderUnion": "encoding",
     "FixedPooling": "pooling",
     "ImageClassifier": "estimators.image_classifier",
+    "ImageRegressor": "estimators.image_regressor",
     "LearnedPoolingClassifier": "estimators.pooling_classifier",
+    "LearnedPoolingRegressor": "estimators.pooling_regressor",
     "NetworkEncoder": "encoding",
     "ObjectBank": "encoding",
     "PatchEncoder": "encoding",
     "PoolingMapDisplay": "plotting",
     "compare_classifiers": "evaluation.comparison",
     "compare_on_splits": "evaluation.repeated_splits",
+    "estimate": "evaluation.estimates",
     "evidence_map": "evaluation.evidence",
     "load": "io.model_files",
     "preset": "evaluation.presets",

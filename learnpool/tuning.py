@@ -23,6 +23,8 @@ LEARNING_CURVE = 0.3
 """Log-odds above chance grow as a power of the images: 0.2 to 0.3, and most where they are few."""
 CONFIDENCE_SLACK = 0.02
 """The least loss is the steadier guide, but with many small classes it is too timid by 0.06."""
+N_FOLDS, MOST_IMAGES_TO_FOLD = 5, 2000
+"""Past so many images, one fold of 400 tells an accuracy to about 4 points."""
 FEWEST_TO_CALIBRATE = 20
 """With fewer images, a temperature is mostly noise."""
 
@@ -36,6 +38,10 @@ They are for no, one and more mixing layers, which fit the training images ever 
 ALPHA_CLASSES = 10
 """Those are for so many classes. With fewer images than features, the final one falls as classes
 grow: two classes gain a point, and a hundred gain two."""
+ALPHA_NUMBERS = (5.0, 50.0)
+"""The factor for standardised numbers, whose loss is steeper, with many images and with few."""
+RIDGE_RANGE, MOST_IMAGES_TO_LEAVE_OUT = (0.003, 30), 1500
+"""Numbers may be exact or mostly noise, so their penalty is tuned also on so few images."""
 ALPHA_STEP, MOST_ALPHA_STEPS = 2.5, 8
 """The validation loss is close to a parabola over three such steps."""
 FOURTH_ROOT_CHANNELS, MANY_CLASSES = 64, 20

@@ -85,7 +85,7 @@ def averages(paths):
 def fit_probe(features, y, groups):
     folds = StratifiedKFold(3, shuffle=True, random_state=0) if groups is None else GroupKFold(4)
     regression = LogisticRegressionCV(
-        np.logspace(-3, 1, 5),
+        Cs=np.logspace(-3, 1, 5),
         cv=list(folds.split(features, y, groups)),
         scoring="balanced_accuracy",
         class_weight="balanced",

@@ -55,6 +55,14 @@ def namespace(array: Array) -> Any:
     return import_cupy() if on_gpu(array) else np
 
 
+def readable(array: Any) -> Any:
+    """Return a tensor without its gradient, and as float32 if it is bfloat16, which NumPy lacks."""
+    tensor = array.detach() if hasattr(array, "detach") else array
+    if isinstance(dtype := getattr(tensor, "dtype", None), np.dtype):
+        return tensor.astype(np.float32) if dtype.type.__name__ == "bfloat16" else tensor
+    return tensor.float() if str(dtype).endswith("bfloat16") else tensor
+
+
 def _view(tensor: Any) -> Array:
     cupy = import_cupy()
     return tensor if isinstance(tensor, cupy.ndarray) else cupy.from_dlpack(tensor)
@@ -67,4 +75,4 @@ def to_cupy(array: Any) -> Array:
 
 def to_numpy(array: Any) -> Array:
     """Return ``array`` on the host. For a device array, this waits for the device."""
-    return _view(array).get() if on_gpu(array) else np.asarray(array)
+    return _view(array).get() if on_gpu(array := readable(array)) else np.asarray(array)

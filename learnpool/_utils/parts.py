@@ -6,7 +6,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, Self
 
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_is_fitted
 
 
 def _fields(part: Any, prefix: str) -> Iterator[tuple[str, Any]]:
@@ -43,11 +45,31 @@ def _resolved(owner: Any, settings: Mapping[str, Any]) -> dict[str, Any]:
     return plain
 
 
+def is_fitted(part: Any) -> bool:
+    """Tell whether ``part`` is an estimator that is fitted, or frozen."""
+    try:
+        check_is_fitted(part)
+    except (NotFittedError, TypeError, AttributeError):  # The last two, if it is no estimator.
+        return False
+    return True
+
+
+def keeping_fitted(copy: Any, original: Any, name: str) -> Any:
+    """Give a clone the original's part of that name, if it is a fitted one."""
+    if is_fitted(part := getattr(original, name, None)):
+        setattr(copy, name, part)
+    return copy
+
+
 class HasParts(BaseEstimator):
     """An estimator whose parts are dataclasses, or are given by name."""
 
     _parts: ClassVar[Mapping[str, Any]] = {}
     """For each such parameter, its classes by name, or a function from its value to the part."""
+
+    def _keep(self, arguments: dict[str, Any]) -> None:
+        """Store a constructor's ``locals()``, each under its name."""
+        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the parameters and, if ``deep``, those of the parts."""
@@ -80,6 +102,11 @@ class Default:
         self.kind().set_params(**copy.deepcopy(vars(self) | changes))  # Refuses unknown names.
         vars(self).update(changes)
         return self
+
+    def __sklearn_clone__(self) -> Self:
+        return type(self)(
+            **{k: v if is_fitted(v) else clone(v, safe=False) for k, v in vars(self).items()}
+        )
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in vars(self).items())})"

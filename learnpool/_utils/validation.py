@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from sklearn.utils import check_array, check_random_state
 
-from learnpool._utils.arrays import Array, on_gpu, to_cupy
+from learnpool._utils.arrays import Array, on_gpu, readable, to_cupy, to_numpy
 
 Part = TypeVar("Part")
 
@@ -24,6 +24,24 @@ def check_count(name: str, value: Any, minimum: int = 1) -> None:
     """Refuse anything but an integer of at least ``minimum``."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise ValueError(f"{name} must be an integer of at least {minimum}, got {value!r}.")
+
+
+def check_length(name: str, values: Any, n_images: int) -> None:
+    """Refuse anything but one entry for each image."""
+    if len(values) != n_images:
+        raise ValueError(f"X has {n_images} samples, but {name} has {len(values)} entries.")
+
+
+def check_weights(sample_weight: Any, n_images: int) -> Array:
+    """Return a weight (n,) for each image."""
+    given = to_numpy(1 if sample_weight is None else sample_weight)
+    weights = given.astype(float) if given.ndim else np.full(n_images, float(given))
+    check_length("sample_weight", weights, n_images)
+    if weights.ndim > 1 or not (np.isfinite(weights).all() and weights.min() >= 0):
+        raise ValueError("sample_weight must hold one finite number of 0 or more for each sample.")
+    if not weights.any():
+        raise ValueError("Every sample_weight is zero, which leaves nothing to fit.")
+    return weights
 
 
 def check_pair(name: str, value: Any) -> tuple[int, int]:
@@ -66,7 +84,7 @@ def draw_seed(random_state: Any) -> int:
 
 def as_real_array(X: Any) -> Array:
     """Return ``X`` as a NumPy or CuPy array, without copying one that already is."""
-    if on_gpu(X):
+    if on_gpu(X := readable(X)):
         array = to_cupy(X)
         if array.dtype.kind not in "biuf" or array.ndim < 2 or not len(array):
             raise ValueError(f"X must hold real samples, got {array.dtype} of shape {array.shape}.")

@@ -13,7 +13,15 @@ import typer
 
 from learnpool import __version__
 from learnpool.cli.allocator import keep_freed_blocks
-from learnpool.cli.outputs import RUN_FILES, model_files, printable, report_path, run_folder, staged
+from learnpool.cli.outputs import (
+    RUN_FILES,
+    model_files,
+    predictions_path,
+    printable,
+    report_path,
+    run_folder,
+    staged,
+)
 from learnpool.errors import GpuUnavailableError, NetworkUnavailableError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -74,8 +82,8 @@ def _wrote(files: str) -> None:
     print(printable(f"Wrote {files}").encode(encoding, "replace").decode(encoding))
 
 
-@app.command()
-def run(
+@app.command("run")
+def run_command(
     dataset: DataSet,
     preset: Annotated[
         Preset, typer.Option(help="'paper' is the published model, and 'best' takes minutes.")
@@ -130,11 +138,30 @@ def _parse_size(size: str) -> str | int | tuple[int, int]:
     raise ValueError(f"--size must be auto, a number or WIDTHxHEIGHT, got {size!r}.")
 
 
-@app.command()
-def fit(
-    folder: Annotated[Path, typer.Argument(help="One sub-folder of images for each class.")],
+@app.command("fit")
+def fit_command(
+    data: Annotated[
+        Path, typer.Argument(help="A sub-folder for each class, or a CSV with a column 'path'.")
+    ],
+    more_targets: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
+    target: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN...", help="The table's classes, or several columns of tags."),
+    ] = None,
+    regression: Annotated[bool, typer.Option("--regression", help="Targets are numbers.")] = False,
+    group: Annotated[
+        str | None, typer.Option(help="The column of specimens, which no split parts.")
+    ] = None,
+    weight: Annotated[str | None, typer.Option(help="The column of the images' weights.")] = None,
+    folds: Annotated[
+        int | None,
+        typer.Option(min=1, help="1 holds out a fifth. Default: 5 up to 2,000 images, then 1."),
+    ] = None,
+    recall: Annotated[
+        float, typer.Option(min=0.01, max=1, help="The report gives thresholds for this recall.")
+    ] = 0.9,
     out: Annotated[
-        Path, typer.Option(help="The model. Its report goes beside it, as .html.")
+        Path, typer.Option(help="The model. Its report and predictions go beside it.")
     ] = Path("model.npz"),
     encoder: Annotated[
         str | None,
@@ -158,14 +185,27 @@ def fit(
 ) -> None:
     """Fit a model to your own images, and report how it does on some that it has not seen."""
     image_size = _parse_size(size)
+    if more_targets and not target:
+        raise ValueError(f"fit takes one folder or table, but also got {more_targets[0]}.")
+    if not data.is_file() and (target or regression or group or weight):
+        raise ValueError(f"Columns and --regression need a table, but {data} is no file.")
+    if regression and class_weight != "none":
+        raise ValueError("--class-weight does not apply to --regression. Use --weight.")
     with model_files(out, overwrite) as staging:
-        from learnpool.cli.fit import fit_folder
-        from learnpool.encoding import NetworkEncoder
-        from learnpool.estimators.image_classifier import ImageClassifier
+        from learnpool import ImageClassifier, ImageRegressor, NetworkEncoder
+        from learnpool.cli.fit import fit_inputs
+        from learnpool.cli.inputs import read_folder, read_table
 
-        model = ImageClassifier(
+        if data.resolve() in (out.resolve(), predictions_path(out).resolve()):
+            raise ValueError(f"The results would replace {data}. Choose another --out.")
+        targets = [*(target or ()), *(more_targets or ())]
+        inputs = (
+            read_table(data, targets, regression, group=group, weight=weight)
+            if data.is_file()
+            else read_folder(data)
+        )
+        model = (ImageRegressor if regression else ImageClassifier)(
             None if encoder is None else NetworkEncoder(encoder),
-            class_weight="balanced" if class_weight == "balanced" else None,
             image_size=image_size,
             aspect=aspect.value,
             memory_budget=memory_budget,
@@ -173,20 +213,40 @@ def fit(
             random_state=seed,
             verbose=1,
         )
-        fit_folder(folder, model, *staging)
-    _wrote(f"{out} and {report_path(out)}")
+        model.class_weight = "balanced" if class_weight == "balanced" else None
+        fit_inputs(inputs, model, folds, recall, staging)
+    _wrote(f"{out}, {report_path(out)} and {predictions_path(out)}")
 
 
-@app.command()
-def predict(
+@app.command("predict")
+def predict_command(
     model: Path,
     paths: Annotated[list[Path], typer.Argument(help="Image files, or folders of them.")],
+    probabilities: Annotated[
+        bool, typer.Option("--probabilities", help="Add a column for each class or tag.")
+    ] = False,
+    threshold: Annotated[
+        float | None,
+        typer.Option(
+            help="The least probability for a tag, or for the --positive class. Without one, "
+            "an image of three or more classes gets no label below it."
+        ),
+    ] = None,
+    positive: Annotated[
+        str | None, typer.Option(help="The class of --threshold. Default: the second of two.")
+    ] = None,
+    evidence: Annotated[
+        Path | None, typer.Option(help="A folder for a picture of each image's evidence.")
+    ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace such pictures.")] = False,
     device: Device = Device.auto,
 ) -> None:
-    """Print each image's class and its probability, as CSV."""
-    from learnpool.cli.predict import predict_files
+    """Print each image's class and its probability, its tags, or its numbers, as CSV."""
+    from learnpool.cli.predict import image_model, predict_files
+    from learnpool.cli.rows import Decision
 
-    predict_files(model, paths, device.value)
+    decision = Decision(image_model(model, device.value), probabilities, threshold, positive)
+    predict_files(decision, paths, evidence, overwrite)
 
 
 @app.command()

@@ -4,7 +4,7 @@ from typing import Any
 
 from rich.console import Console
 
-from learnpool.estimators.image_classifier import ImageClassifier
+from learnpool.estimators.image_model import ImageModel
 
 LEARNED = "Learned regions"
 
@@ -16,10 +16,10 @@ _TITLES = {
 }
 
 
-def fixed_baselines(*layouts: str) -> dict[str, Any]:
+def fixed_baselines(*layouts: str, calibrates: bool = True) -> dict[str, Any]:
     """Return the changes that put each layout in the place of a classifier's learned regions."""
     # A temperature would change no prediction.
-    frozen = {"freeze_regions": True, "calibrate": False}
+    frozen = {"freeze_regions": True} | ({"calibrate": False} if calibrates else {})
     return {_TITLES[layout]: frozen | {"init_regions": layout} for layout in layouts}
 
 
@@ -28,8 +28,8 @@ def console() -> Console:
     return Console(markup=False, highlight=False, emoji=False)
 
 
-def quiet(model: ImageClassifier) -> ImageClassifier:
+def quiet(model: ImageModel) -> ImageModel:
     """Return the model, without the progress bars that it had while it was fitted."""
-    for estimator in (model, model.encoder_, model.classifier_):
+    for estimator in (model, model.encoder_, model._head_):
         estimator.verbose = 0
     return model

@@ -88,6 +88,11 @@ def report_path(model: Path) -> Path:
     return model.with_suffix(".report.html" if model.suffix.lower() == ".html" else ".html")
 
 
+def predictions_path(model: Path) -> Path:
+    """Return where ``fit`` writes the predictions for the held-out images."""
+    return report_path(model).with_suffix(".held-out.csv")
+
+
 def _is_model(path: Path) -> bool:
     if not (path.is_file() and zipfile.is_zipfile(path)):
         return False
@@ -112,8 +117,8 @@ def _check_neighbours(model: Path, page: Path) -> None:
 
 @contextmanager
 def model_files(out: Path, overwrite: bool) -> Iterator[list[Path]]:
-    """Yield where to write a model and its report, as ``staged`` does."""
-    with staged([out, report_path(out)], overwrite) as drafts:
+    """Yield where to write a model, its report and its predictions, as ``staged`` does."""
+    with staged([out, report_path(out), predictions_path(out)], overwrite) as drafts:
         _check_neighbours(out, report_path(out))
         yield drafts
 

@@ -1,54 +1,90 @@
 """``learnpool predict`` and ``learnpool plot``: using a saved model."""
 
-import csv
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from learnpool._utils.files import replacing
-from learnpool.cli.outputs import printable
+from learnpool.backends import Array, spans
+from learnpool.cli.rows import Decision, write_rows
 from learnpool.datasets.folders import find_images
+from learnpool.datasets.image_files import image_sizes
 from learnpool.errors import DataError
-from learnpool.estimators.image_classifier import ImageClassifier
+from learnpool.estimators.image_model import ImageModel
+from learnpool.evaluation.evidence import evidence_maps
 from learnpool.io.model_files import load
 
-
-def _as_text(value: Any) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    text = printable(str(value)) if sys.stdout.isatty() else str(value)
-    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+# Enough to repay preparing the encoder, and few enough that rows keep coming.
+_FILES_AT_A_TIME = 256
+_MOST_PANELS, _LONGEST_STEM = 6, 50
 
 
-def predict_files(model_path: Path, paths: Sequence[Path], device: str) -> None:
-    """Write a CSV row for each image to standard output, once all have been read."""
-    model = load(model_path)
-    if not isinstance(model, ImageClassifier):
-        raise ValueError(
-            f"{model_path} holds a {type(model).__name__}, which classifies no images."
-        )
-    files = []
+def image_model(path: Path, device: str) -> ImageModel:
+    """Return the saved model, if it is one of images."""
+    if not isinstance(model := load(path), ImageModel):
+        raise ValueError(f"{path} holds a {type(model).__name__}, which takes no images.")
+    return model.set_params(device=device, verbose=0)
+
+
+def _picture_paths(folder: Path, files: Sequence[Path], overwrite: bool) -> list[Path]:
+    """Number the pictures as the rows, because files in two folders may share a name."""
+    width = len(str(len(files)))
+    paths = [folder / f"{i:0{width}}-{f.stem[:_LONGEST_STEM]}.png" for i, f in enumerate(files, 1)]
+    if not overwrite and (taken := next(filter(Path.exists, paths), None)):
+        raise FileExistsError(f"{taken} exists. Choose another --evidence, or add --overwrite.")
+    folder.mkdir(parents=True, exist_ok=True)
+    return paths
+
+
+def _save(figure: Any, path: Path) -> None:
+    from learnpool.cli.report import rendered
+
+    content = rendered(figure, path.suffix[1:].lower() or "png")
+    with replacing(path) as file:
+        file.write(content)
+
+
+def _draw(decision: Decision, files: Sequence[Path], outputs: Array, paths: Sequence[Path]) -> None:
+    from learnpool.plotting.common import picture
+    from learnpool.plotting.examples import evidence_panels
+
+    model = decision.model
+    labels = [model._names[decision.chosen(o)[:_MOST_PANELS] or [o.argmax()]] for o in outputs]
+    pairs = [(file, label) for file, some in zip(files, labels, strict=True) for label in some]
+    found, pending = list[Any](), iter(zip(files, labels, paths, strict=True))
+    for evidence in evidence_maps(model, pairs):
+        if not found:
+            file, some, path = next(pending)
+        found.append((picture(file), evidence))
+        if len(found) == len(some):
+            _save(evidence_panels(found)[0], path)
+            found = []
+
+
+def predict_files(
+    decision: Decision, paths: Sequence[Path], evidence: Path | None, overwrite: bool
+) -> None:
+    """Write a CSV row for each image to standard output, as they are scored."""
+    model, files = decision.model, []
     for path in paths:
         if not (found := find_images(path) if path.is_dir() else [path]):
             raise DataError(f"{path} holds no images.")
         files += found
-    probabilities = model.set_params(device=device, verbose=0).predict_proba(files)
+    image_sizes(files)
+    pictures = _picture_paths(evidence, files, overwrite) if evidence else None
     sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape", newline="")  # type: ignore[union-attr]
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    # The writer would leave a lone carriage return bare, and it would end the row.
-    quoting = csv.writer(sys.stdout, lineterminator="\n", quoting=csv.QUOTE_ALL)
-    writer.writerow(["path", "label", "probability"])
-    for file, shares in zip(files, probabilities, strict=True):
-        row = [_as_text(file), _as_text(model.classes_[shares.argmax()]), f"{shares.max():.4f}"]
-        (quoting if "\r" in "".join(row) else writer).writerow(row)
+    header = [["path", *decision.header()]]
+    for block in spans(len(files), _FILES_AT_A_TIME):
+        outputs = model._outputs(model._scores(files[block]))
+        rows = [[str(f), *decision.cells(o)] for f, o in zip(files[block], outputs, strict=True)]
+        write_rows(sys.stdout, header * (block.start == 0) + rows)
+        if pictures:
+            _draw(decision, files[block], outputs, pictures[block])
 
 
 def plot_maps(model_path: Path, out: Path) -> None:
     """Draw a model's pooling maps, in the format of ``out``'s extension."""
-    from learnpool.cli.report import rendered
     from learnpool.plotting import PoolingMapDisplay
 
-    figure = PoolingMapDisplay.from_estimator(load(model_path)).figure_
-    content = rendered(figure, out.suffix[1:].lower() or "png")
-    with replacing(out) as file:
-        file.write(content)
+    _save(PoolingMapDisplay.from_estimator(load(model_path)).figure_, out)

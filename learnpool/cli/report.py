@@ -3,23 +3,24 @@
 import base64
 import io
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from html import escape
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
 
 from learnpool import plotting
 from learnpool._utils.files import replacing
-from learnpool.backends import Array
-from learnpool.estimators.image_classifier import ImageClassifier
-from learnpool.evaluation.evidence import evidence_map
-from learnpool.plotting.common import drawable, picture
+from learnpool.estimators.image_model import ImageModel
+from learnpool.evaluation.evidence import evidence_maps
+from learnpool.evaluation.metrics import Judged, JudgedClasses, JudgedLabels
+from learnpool.plotting.common import PLAIN, drawable, picture, short
+from learnpool.plotting.examples import evidence_panels
 
-_N_EXAMPLES = 6
+_N_EXAMPLES, _N_MISTAKES, _MOST_PANELS, _N_AVERAGED = 6, 18, 12, 96
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; max-width: 1100px; margin: 2em auto; padding: 0 1em;
   color: #222; background: #fff; overflow-wrap: anywhere }
@@ -31,32 +32,41 @@ td:first-child, th:first-child { text-align: left } tr { border-bottom: 1px soli
 
 @dataclass(frozen=True)
 class Outcome:
-    """A model, and how it scored images that it was not fitted on.
+    """A model, and what was made of ``images`` that it was not fitted on.
 
-    ``truth`` indexes the model's classes, and ``names`` are theirs.
+    ``ranks`` holds the ``measure`` of the model and its baselines. ``recall`` is that for which
+    thresholds are wanted.
     """
 
     title: str
     summary: str
-    model: ImageClassifier
-    accuracies: Mapping[str, float]
+    model: ImageModel
+    ranks: Mapping[str, Any]
+    measure: str
     images: Any
-    truth: Array
-    scores: Array
-    names: Sequence[str]
+    judged: Judged
+    recall: float = 0.9
 
-    def by_class(self) -> list[tuple[str, ...]]:
-        """Return a header, and each class's precision, recall and number of images."""
-        predicted, n = self.scores.argmax(axis=1), len(self.names)
-        hits = np.bincount(self.truth[predicted == self.truth], minlength=n)
-        claimed, present = (np.bincount(a, minlength=n) for a in (predicted, self.truth))
+    def _table(self, indices: Iterable[int], scores: Callable[[int], Any]) -> list[list[str]]:
+        rows = [(self.judged.targets.names[i], scores(i)) for i in indices]
+        cells = ([str(k), *("-" if v is None else str(v) for v in r.values())] for k, r in rows)
+        return [["", *rows[0][1]], *cells] if rows else []
 
-        def share(part: int, whole: int) -> str:
-            return f"{part / whole:.1%}" if whole else "-"
+    def by_output(self) -> list[list[str]]:
+        """Return a header, and the scores of each class, tag or number."""
+        return self._table(range(len(self.judged.targets.names)), self.judged.of_output)
 
-        columns = zip(self.names, hits, claimed, present, strict=True)
-        rows = [(name, share(h, c), share(h, p), f"{p:,}") for name, h, c, p in columns]
-        return [("Class", "Precision", "Recall", "Images"), *rows]
+    @cached_property
+    def seen(self) -> list[int]:
+        """The outputs that any of the images shows."""
+        indices = range(len(self.judged.targets.names))
+        return [index for index in indices if len(self.judged.exemplars(index))]
+
+    def thresholds(self) -> list[list[str]]:
+        """Return a header, and each label's threshold for the recall."""
+        if not isinstance(judged := self.judged, JudgedLabels):
+            return []
+        return self._table(self.seen, lambda index: judged.at_recall(index, self.recall))
 
 
 def rendered(figure: Any, kind: str = "png") -> bytes:
@@ -72,40 +82,98 @@ def rendered(figure: Any, kind: str = "png") -> bytes:
     return file.getvalue()
 
 
-def _evidence(outcome: Outcome) -> Any:
-    import matplotlib.pyplot as plt
+def _evidence(outcome: Outcome) -> Iterator[tuple[str, str, Any]]:
+    model, judged, images = outcome.model, outcome.judged, outcome.images
+    shown, names = outcome.seen[:_MOST_PANELS], judged.targets.names
+    members = {model._names[i]: judged.exemplars(i)[: _N_AVERAGED // len(shown)] for i in shown}
+    display = plotting.ClassEvidenceDisplay.from_members(model, images, members)
+    for ax, index in zip(display.axes_, shown, strict=True):
+        ax.set_title(short(names[index]), size=9, **PLAIN)
+    yield (
+        "Where the evidence is pooled",
+        "The mean of some images of each label, or of the highest values, under their mean "
+        "evidence. Red speaks for the label or raises the value, and blue does the opposite.",
+        display.figure_,
+    )
+    pairs = [(images[some[0]], label) for label, some in members.items()][:_N_EXAMPLES]
+    found = zip(pairs, list(evidence_maps(model, pairs)), shown, strict=False)
+    panels = [(picture(image), e._replace(label=names[i])) for (image, _), e, i in found]
+    yield "Evidence", "The same for single images.", evidence_panels(panels)[0]
 
-    _, examples = np.unique(outcome.truth, return_index=True)
-    figure, axes = plt.subplots(1, _N_EXAMPLES, figsize=(11, 2.3), layout="constrained")
-    for ax in axes:
-        ax.set_axis_off()
-    for ax, index in zip(axes, examples, strict=False):
-        model, image, true = outcome.model, outcome.images[index], outcome.truth[index]
-        evidence = evidence_map(model, image, model.classes_[true])
-        plotting.EvidenceDisplay(picture(image), evidence._replace(label=outcome.names[true])).plot(
-            ax
+
+def _mistakes(outcome: Outcome) -> Any:
+    """Show the images whose worst output is furthest from the truth."""
+    judged, names, images = outcome.judged, outcome.judged.targets.names, outcome.images
+    outputs, truth = judged.outputs, judged.truth
+    if isinstance(judged, JudgedClasses):
+        return plotting.MistakesDisplay.from_probabilities(images, judged.targets.y, outputs, names)
+    tags = isinstance(judged, JudgedLabels)
+    errors = abs(outputs - truth) / (1 if tags else truth.std(axis=0) + 1e-300)
+    order = np.argsort(-errors.max(axis=1), kind="stable")[:_N_MISTAKES]
+    shown, captions = order[errors[order].max(axis=1) > 0.5 * tags], []
+    for index, k in zip(shown, errors[shown].argmax(axis=1), strict=True):
+        true, given = truth[index, k], outputs[index, k]
+        told = (
+            ("yes" if true else "no", f"{given:.0%}") if tags else (f"{true:.4g}", f"{given:.4g}")
         )
-    return figure
+        captions.append(f"{short(names[k])}\n{told[0]}, as {told[1]}")
+    return plotting.MistakesDisplay.from_images(images, shown, captions)
+
+
+def _performance(outcome: Outcome) -> Iterator[tuple[str, str, Any]]:
+    judged, names = outcome.judged, outcome.judged.targets.names
+    measure = outcome.measure[0].upper() + outcome.measure[1:]
+    yield (
+        measure,
+        "The model, and fixed regions on the same codes. Any lines are 95% intervals.",
+        plotting.AccuracyDisplay(outcome.ranks, measure).plot().figure_,
+    )
+    if isinstance(judged, JudgedClasses):
+        predicted = names[judged.outputs.argmax(axis=1)]
+        yield (
+            "Confusion matrix",
+            "What the images of each class were taken for.",
+            plotting.ConfusionDisplay.from_predictions(judged.targets.y, predicted).figure_,
+        )
+    if not isinstance(judged, JudgedLabels):
+        yield (
+            "Predicted against true",
+            "A perfect model would lie on the dashed line.",
+            plotting.PredictionDisplay(judged.truth, judged.outputs, names[:_MOST_PANELS])
+            .plot()
+            .figure_,
+        )
+    elif shown := outcome.seen[:_MOST_PANELS]:
+        yield (
+            "Precision and recall",
+            f"The dot is the threshold that finds {outcome.recall:.0%} of a label's images.",
+            plotting.ThresholdDisplay.from_judged(judged, shown, outcome.recall).figure_,
+        )
+        yield (
+            "Reliability",
+            "Honest probabilities lie on the dashed line. Bars are 95% intervals.",
+            plotting.ReliabilityDisplay.from_judged(judged).figure_,
+        )
+    yield (
+        "Worst mistakes",
+        "The truth, the prediction, and the image. A wrong label often shows here.",
+        _mistakes(outcome).figure_,
+    )
 
 
 def _figures(outcome: Outcome) -> Iterator[tuple[str, str, Any]]:
-    model, names = outcome.model, np.array(outcome.names, dtype=object)
-    truth, probabilities = names[outcome.truth], softmax(outcome.scores, axis=1)
+    model = outcome.model
+    yield from _performance(outcome)
+    yield from _evidence(outcome) if outcome.seen else ()
     yield (
-        "Accuracy",
-        "The model, and fixed regions on the same codes.",
-        plotting.AccuracyDisplay(outcome.accuracies).plot().figure_,
+        "What training changed",
+        "Each column is one region.",
+        plotting.RegionChangeDisplay.from_estimator(model).figure_,
     )
-    if model.classifier_.n_iter_:
-        yield (
-            "Learning curves",
-            "The loss in each pass, before the final classifier is fitted.",
-            plotting.LossCurveDisplay.from_estimator(model).figure_,
-        )
     yield (
-        "Confusion matrix",
-        "What the images of each class were taken for.",
-        plotting.ConfusionDisplay.from_predictions(truth, names[probabilities.argmax(1)]).figure_,
+        "Pooling maps",
+        "The maps that all channels share, and the channels that the model weighs most.",
+        plotting.PoolingMapDisplay.from_estimator(model).figure_,
     )
     if drawable(model.encoder_).channel_pictures() is not None:
         yield (
@@ -113,22 +181,20 @@ def _figures(outcome: Outcome) -> Iterator[tuple[str, str, Any]]:
             "The patterns that every patch is compared with.",
             plotting.DictionaryDisplay.from_estimator(model).figure_,
         )
-    yield (
-        "Pooling maps",
-        "The maps that all channels share, and the channels that the classifier weighs most.",
-        plotting.PoolingMapDisplay.from_estimator(model).figure_,
-    )
-    yield (
-        "Evidence",
-        "Red positions speak for the image's true class, and blue ones against it.",
-        _evidence(outcome),
-    )
-    mistakes = plotting.MistakesDisplay.from_probabilities
-    yield (
-        "Most confident mistakes",
-        "The true class, and then the prediction with its probability.",
-        mistakes(outcome.images, truth, probabilities, names).figure_,
-    )
+    if model._head_.n_iter_:
+        yield (
+            "Learning curves",
+            "The loss in each pass, before the final linear model is fitted.",
+            plotting.LossCurveDisplay.from_estimator(model).figure_,
+        )
+
+
+def _table(heading: str, caption: str, rows: list[list[str]]) -> Iterator[str]:
+    yield from [f"<h2>{heading}</h2><p>{caption}</p><table>"] if rows else ()
+    for index, row in enumerate(rows):
+        tag = "td" if index else "th"
+        yield "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
+    yield from ["</table>"] if rows else ()
 
 
 def write_report(outcome: Outcome, path: Path) -> dict[str, bytes]:
@@ -143,10 +209,13 @@ def write_report(outcome: Outcome, path: Path) -> dict[str, bytes]:
         pictures[heading] = rendered(figure)
         source = "data:image/png;base64," + base64.b64encode(pictures[heading]).decode()
         parts.append(f'<h2>{heading}</h2><p>{caption}</p><img alt="{heading}" src="{source}">')
-    parts.append("<h2>By class</h2><table>")
-    for index, row in enumerate(outcome.by_class()):
-        tag = "td" if index else "th"
-        parts.append("<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>")
+    parts += _table("Scores", "Brackets hold 95% intervals.", outcome.by_output())
+    parts += _table(
+        f"Thresholds for a recall of {outcome.recall:.0%}",
+        "Pass one to <code>learnpool predict --threshold</code>, and name its class with "
+        "<code>--positive</code>. New images may fall anywhere in the recall's interval.",
+        outcome.thresholds(),
+    )
     with replacing(path) as file:
-        file.write("\n".join([*parts, "</table></html>\n"]).encode(errors="replace"))
+        file.write("\n".join([*parts, "</html>\n"]).encode(errors="replace"))
     return pictures

@@ -19,7 +19,9 @@ from learnpool.cli.baselines import LEARNED, console, quiet
 from learnpool.cli.experiments import Experiment, Request, conduct
 from learnpool.cli.outputs import printable
 from learnpool.cli.report import Outcome, write_report
+from learnpool.evaluation.metrics import Judged
 from learnpool.io.model_files import save
+from learnpool.training.targets import Classes
 
 _LIBRARIES = ("numpy", "scipy", "scikit-learn", "numba", "cupy-cuda12x", "cupy-cuda13x")
 
@@ -104,8 +106,11 @@ def run_experiment(request: Request, folder: Path, start: float) -> None:
     console().print(_table(experiment))
     save(quiet(first.model), folder / "model.npz")
     means = {name: float(np.mean(each)) for name, each in _accuracies(experiment).items()}
-    scored = (experiment.images, experiment.truth, first.scores, experiment.names)
-    outcome = Outcome(experiment.source, summary, first.model, means, *scored)
+    truth, names = experiment.truth, np.array(experiment.names)
+    targets = Classes(names, truth, np.ones(len(truth)), np.ones(len(names)))
+    judged = Judged.of(targets, first.model._outputs(first.scores), np.arange(len(truth)))
+    scored = (means, "accuracy", experiment.images, judged)
+    outcome = Outcome(experiment.source, summary, first.model, *scored)
     pictures = write_report(outcome, folder / "report.html")
     with replacing(folder / "maps.png") as file:
         file.write(pictures["Pooling maps"])

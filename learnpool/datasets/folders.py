@@ -128,7 +128,11 @@ def _unused(root: Path, used: Iterable[Path]) -> list[str]:
 
 
 def load_image_folder(
-    folder: str | os.PathLike[str], *, subset: str = "train", return_X_y: bool = False
+    folder: str | os.PathLike[str],
+    *,
+    subset: str = "train",
+    named: bool = False,
+    return_X_y: bool = False,
 ) -> Any:
     """List a folder with one sub-folder of images for each class. Nothing is decoded yet.
 
@@ -138,7 +142,8 @@ def load_image_folder(
     Returns a ``Bunch`` of ``data`` (n,), the paths, also named ``filenames``; ``target`` (n,);
     ``target_names``; ``groups`` (n,), "class/sub" for an image in a sub-folder of its class and
     otherwise ""; and ``ignored``, the visible files in all of ``folder`` that neither subset uses.
-    With ``return_X_y``, returns ``(data, target)``.
+    With ``return_X_y``, returns ``(data, target)``. If ``named``, ``target`` holds the classes'
+    names and not their numbers, so that a model predicts names.
     """
     check_choice("subset", subset, ("train", "test"))
     root = Path(folder).expanduser()
@@ -162,6 +167,7 @@ def load_image_folder(
     paths = [path for name in names for path in classes.get(name, ())]
     data = np.array([str(path) for path in paths], dtype=object)
     target = np.repeat(np.arange(len(names)), [len(classes.get(name, ())) for name in names])
+    target = np.array(names)[target] if named else target
     if return_X_y:
         return data, target
     used = (path for part in listed.values() for images in part.values() for path in images)

@@ -9,33 +9,43 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
+from scipy.sparse import issparse
 
-from learnpool.backends import Array
+from learnpool.backends import Array, to_numpy
 from learnpool.datasets.pictures import Picture
 from learnpool.datasets.tiffs import SIGNATURES, Tiff
 from learnpool.errors import DataError
 
 
-def is_path(value: Any) -> bool:
-    """Tell a path from an image."""
-    return isinstance(value, str | os.PathLike)
+def is_file(value: Any) -> bool:
+    """Tell a path or a Pillow image from an array."""
+    return isinstance(value, str | os.PathLike | Image.Image)
 
 
-def are_paths(X: Any) -> bool:
-    """Tell a sequence of paths from an array of images."""
-    if is_path(X):
+def as_files(X: Any) -> Array:
+    """Return a sequence or a table's column of files as an array (n,), and None for other ``X``."""
+    if is_file(X):
         raise ValueError(
-            f"X must be a list of paths, got the single path {str(X)!r}. For a folder of classes, "
-            "use learnpool.datasets.load_image_folder."
+            f"X must be a list of paths or images, got the single path {str(X)!r}. For a folder of "
+            "classes, use learnpool.datasets.load_image_folder."
         )
-    if not (isinstance(X, list | tuple) or getattr(X, "ndim", None) == 1) or not len(X):
-        return False
-    return is_path(next(iter(X)))
+    shape = (len(X),) if isinstance(X, list | tuple) else tuple(getattr(X, "shape", ()))
+    if not (shape and shape[0] and shape[1:] in ((), (1,))) or issparse(X):
+        return None
+    items = X if len(shape) == 1 else to_numpy(X)[:, 0]
+    if not is_file(next(iter(items))):
+        return None
+    if (odd := next((i for i, item in enumerate(items) if not is_file(item)), None)) is not None:
+        raise ValueError(f"X holds files, but its entry {odd} is {list(items)[odd]!r}.")
+    return np.fromiter(items, object, len(items))
 
 
 @contextmanager
 def _opened(path: Any) -> Iterator[Picture | Tiff]:
     try:
+        if isinstance(path, Image.Image):
+            yield Picture(path)
+            return
         with Path(path).open("rb") as file:
             is_tiff = file.read(4) in SIGNATURES
             file.seek(0)

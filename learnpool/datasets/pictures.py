@@ -3,7 +3,7 @@
 import io
 import struct
 from contextlib import suppress
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import imagecodecs
 import numpy as np
@@ -38,11 +38,17 @@ def _without_obstacles(file: BinaryIO) -> BinaryIO:
 
 
 class Picture:
-    """An open file, its upright ``size``, and its first frame."""
+    """An open file or a user's Pillow image, its upright ``size``, and its first frame."""
 
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = _without_obstacles(file)
-        self._image = Image.open(self._file, formats=_FORMATS)
+    def __init__(self, file: BinaryIO | Image.Image) -> None:
+        self._given = isinstance(file, Image.Image)
+        if isinstance(file, Image.Image):
+            samples.checked_size(*file.size[::-1])
+            file.load()  # Before threads share it.
+            self._image = file
+        else:
+            self._file = _without_obstacles(file)
+            self._image = Image.open(self._file, formats=_FORMATS)
         self._orientation = None
         with suppress(Exception):  # A broken EXIF block declares nothing.
             # PNG's own getexif would decode the pixels.
@@ -51,7 +57,10 @@ class Picture:
 
     def _deep_samples(self) -> Array | None:
         """Return the samples of a file that declares more than 8 bits."""
-        image = self._image
+        image: Any = self._image
+        if self._given:
+            native = {"I": np.int32, "I;1": np.uint16}.get(image.mode[:3])
+            return None if native is None else np.asarray(image).astype(native)
         if image.format not in ("PNG", "JPEG2000", "AVIF", "PPM"):
             return None
         self._file.seek(0)
@@ -70,7 +79,7 @@ class Picture:
         if image.format == "PPM" and image.mode == "I":
             return np.asarray(image).astype(np.uint16)
         if data.startswith(b"P6") and image.tile[0][0] == "ppm":
-            _, _, offset, (_, white) = image.tile[0]  # type: ignore[misc, str-unpack]
+            _, _, offset, (_, white) = image.tile[0]
             if (white := int(white)) > 255:
                 words = np.ndarray((image.height, image.width, 3), ">u2", data, offset)
                 return samples.stretched(words.astype(np.uint16), white)
@@ -80,7 +89,7 @@ class Picture:
         """Return upright pixels. A JPEG may shrink, to no less than ``least_side``."""
         image = self._image
         if (pixels := self._deep_samples()) is None:
-            if least_side:
+            if least_side and not self._given:
                 image.draft(None, (least_side, least_side))
             mode = {"1": "L", "L": "L", "F": "F"}.get(image.mode, "RGB")
             pixels = np.asarray(image.convert("RGBA" if image.has_transparency_data else mode))

@@ -8,15 +8,19 @@ import numpy as np
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from learnpool import tuning
 from learnpool._utils.parts import HasParts
-from learnpool._utils.progress import Monitor
+from learnpool._utils.progress import Monitor, ignore
 from learnpool._utils.validation import (
     check_images,
     check_maps,
-    check_same_shape,
     check_training_maps,
 )
 from learnpool.backends import Array, Backend, Pairing, on_gpu, open_backend, spans, to_numpy
+from learnpool.datasets.image_files import as_files, image_sizes
+from learnpool.encoding.conforming import conformed
+from learnpool.encoding.files import ImageFiles
+from learnpool.encoding.resizing import ImageFormat, choose_size
 
 SAMPLE_BYTES = 200_000_000
 """The most that an encoder holds to learn from."""
@@ -104,32 +108,43 @@ class ArrayEncoder(Encoder, TransformerMixin, HasParts):
     verbose: int
     image_shape_: tuple[int, ...]
     map_shape_: tuple[int, ...]
+    image_format_: Any = None
+    """The ``ImageFormat`` of the files that it was fitted on."""
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn the pixel scale, and any dictionary, from images. ``y`` is ignored."""
-        images = check_images(X)
+        """Learn the pixel scale, and any dictionary, from images or files. ``y`` is ignored."""
+        images = check_images(X) if (files := as_files(X)) is None else None
         with (
             open_backend(self.device, self.n_jobs) as backend,
             Monitor(backend, self.verbose).stage("dictionary"),
         ):
-            return self.fit_images(backend, images, np.arange(len(images)))
+            if images is None:
+                size, padded = choose_size(image_sizes(files), "auto", "auto", tuning.LARGEST_INPUT)
+                blank = ImageFormat(size, "raw", padded)
+                images = ImageFiles.survey(backend, files, blank, SAMPLE_BYTES, ignore)
+            self.fit_images(backend, images, np.arange(len(images)))
+        self.image_format_ = getattr(images, "format", None)
+        return self
 
     def transform(self, X: Any) -> Array:
         """Return the maps (n, rows, cols, channels). They stay on the GPU if ``X`` is there."""
         check_is_fitted(self)
-        check_same_shape(images := check_images(X), self.image_shape_, self, "images")
-        self.pixel_scale_.check(images)
         with open_backend(self.device, self.n_jobs) as backend:
-            encoder, stay = self.block_encoder(backend, images), backend.holds(images)
-            maps = (backend.xp if stay else np).empty((len(images), *self.map_shape_), np.float32)
-            with Monitor(backend, self.verbose).stage("encoding", len(images)) as advance:
+            blocks = conformed(backend, X, self, self.image_format_, self.pixel_scale_)
+            maps = [self._maps(backend, images) for images in blocks]
+        return maps[0] if len(maps) == 1 else np.concatenate(maps)
 
-                def fill(block: slice) -> None:
-                    encoded = encoder.encode(images[block])
-                    maps[block] = encoded if stay else to_numpy(encoded)
-                    advance(len(encoded))
+    def _maps(self, backend: Backend, images: Array) -> Array:
+        encoder, stay = self.block_encoder(backend, images), backend.holds(images)
+        maps = (backend.xp if stay else np).empty((len(images), *self.map_shape_), np.float32)
+        with Monitor(backend, self.verbose).stage("encoding", len(images)) as advance:
 
-                encoder.over_blocks(backend, fill, len(images))
+            def fill(block: slice) -> None:
+                encoded = encoder.encode(images[block])
+                maps[block] = encoded if stay else to_numpy(encoded)
+                advance(len(encoded))
+
+            encoder.over_blocks(backend, fill, len(images))
         return maps
 
 

@@ -47,8 +47,8 @@ class ImageFiles:
     def survey(
         cls, backend: Backend, paths: Array, blank: ImageFormat, room: int, advance: Advance
     ) -> Self:
-        """Read every file, to fill in the bands and the kind of a format. Keep ``room`` bytes."""
-        height, width = blank.shape
+        """Read every file, to fill in a format's missing bands and kind. Keep ``room`` bytes."""
+        height, width = blank.shape[:2]
         if (n_bytes := _BYTES_A_VALUE * backend.n_threads * height * width) > usable_memory():
             raise MemoryError(
                 f"An image of {width}x{height} pixels needs {format_size(n_bytes)}, but "
@@ -68,7 +68,8 @@ class ImageFiles:
         kind = "measured" if np.median(depths) == 0 else "8-bit" if 8 in depths else "16-bit"
         usual = int(np.bincount(bands).argmax())
         n_bands = 3 if usual == 1 and 3 in bands else usual
-        blank = replace(blank, shape=(height, width, n_bands), kind=kind)
+        if len(blank.shape) == 2:
+            blank = replace(blank, shape=(height, width, n_bands), kind=kind)
         # Whether a TIFF's band is alpha is best told from the files beside it.
         odd = [i for i, n in enumerate(bands) if n != usual and {n, usual} != {1, 3}]
         backend.map_on_host(read, odd)

@@ -11,7 +11,7 @@ from learnpool import tuning
 from learnpool._utils.validation import check_choice, check_count, check_pair
 from learnpool.backends import Array, Backend, to_numpy
 from learnpool.datasets.image_files import image_sizes, read_image
-from learnpool.encoding.pixels import LUMA
+from learnpool.encoding.pixels import LUMA, PixelScale
 from learnpool.errors import DataError
 
 _BYTE_TO_WORD = 257
@@ -81,6 +81,11 @@ class ImageFormat:
     shape: tuple[int, ...]
     kind: str
     padded: bool = False
+
+    @classmethod
+    def like(cls, shape: tuple[int, ...], scale: PixelScale | None) -> "ImageFormat":
+        """Return the format in which files resemble the arrays that a model was fitted on."""
+        return cls(shape, "bytes" if scale and scale.dtype == "uint8" else "raw")
 
     @property
     def dtype(self) -> np.dtype[Any]:

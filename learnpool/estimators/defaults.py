@@ -1,10 +1,11 @@
-"""The parts that ``ImageClassifier`` chooses when it is given none."""
+"""The parts that a model of images chooses when it is given none."""
 
 import math
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
 
 from learnpool import tuning
 from learnpool._utils.parts import Default
@@ -12,8 +13,11 @@ from learnpool.backends import Array
 from learnpool.encoding import EncoderUnion, KMeans, PatchEncoder, Rectified
 from learnpool.encoding.patch_layout import PatchLayout
 from learnpool.estimators.pooling_classifier import LearnedPoolingClassifier
+from learnpool.estimators.pooling_model import LearnedPooling
+from learnpool.estimators.pooling_regressor import LearnedPoolingRegressor
+from learnpool.estimators.recipes import source_of
 from learnpool.storage.caching import RUN_SETTINGS
-from learnpool.training.targets import Classes
+from learnpool.training.targets import Numbers, Targets
 
 WHOLE_IMAGE = {"init_regions": "whole", "freeze_regions": True}
 """The settings for what may lie anywhere."""
@@ -30,6 +34,12 @@ class DefaultClassifier(Default):
     """The same for the classifier."""
 
     kind = LearnedPoolingClassifier
+
+
+class DefaultRegressor(Default):
+    """The same for the regressor."""
+
+    kind = LearnedPoolingRegressor
 
 
 def _for_small_images(image_shape: tuple[int, ...]) -> PatchEncoder:
@@ -81,13 +91,21 @@ def default_encoder(image_shape: tuple[int, ...], **changes: Any) -> PatchEncode
     return EncoderUnion(list(parts.items()), **run)
 
 
+def given_encoder(model: Any) -> Any:
+    """Return a model's own encoder, or that for which its first layers were trained, or None."""
+    start = getattr(model._head, "init_regions", None)
+    if model.encoder is None and hasattr(start, "encoder_") and source_of(model._head).mixing_:
+        return start.encoder_  # type: ignore[union-attr]
+    return model.encoder.estimator if isinstance(model.encoder, FrozenEstimator) else model.encoder
+
+
 def encoder_for(model: Any, image_shape: tuple[int, ...]) -> Any:
-    """Return an ``ImageClassifier``'s own encoder, or else the default."""
-    given = DefaultEncoder() if model.encoder is None else model.encoder
+    """Return ``given_encoder``, or else the default."""
+    given = DefaultEncoder() if (given := given_encoder(model)) is None else given
     return default_encoder(image_shape, **vars(given)) if isinstance(given, Default) else given
 
 
-def pools_whole(classifier: LearnedPoolingClassifier) -> bool:
+def pools_whole(classifier: LearnedPooling) -> bool:
     """Tell whether a classifier has the settings ``WHOLE_IMAGE``."""
     return classifier.freeze_regions and str(classifier.init_regions) == "whole"
 
@@ -111,9 +129,9 @@ def _n_telling(counts: Array) -> int:
     return int(counts.sum() - counts.max() + np.sort(counts)[-2:][0])
 
 
-def default_classifiers(
-    targets: Classes, map_shape: tuple[int, ...], **changes: Any
-) -> list[LearnedPoolingClassifier]:
+def default_heads(
+    targets: Targets, map_shape: tuple[int, ...], **changes: Any
+) -> list[LearnedPooling]:
     """Return the usual choice for these targets and then its rivals, with ``changes``.
 
     Mixing suits textures and objects. A small defect drowns in it, and is best found by a maximum,
@@ -125,31 +143,36 @@ def default_classifiers(
         usual.append({"pooling": "max"} | WHOLE_IMAGE)
     # Batches, and regions with an axis of channels, are for the encoder's own channels.
     unmixed = changes.get("channel_batch_size") or np.ndim(start) == 4
+    if hasattr(start, "fit"):  # A model brings its own layers.
+        usual, unmixed = [{}], True
     thin = len(counts) > tuning.MANY_CLASSES and np.median(counts) < tuning.FEWEST_A_CLASS
     if thin and map_shape[2] >= tuning.WIDE_MAPS:
         usual[0] = {"n_regions": tuning.REGIONS_FOR_MANY} if str(start) == "soft" else {}
     elif counts.sum() >= tuning.FEWEST_IMAGES_TO_MIX and not unmixed:
         leads = _n_telling(counts) >= tuning.FEWEST_IMAGES_TO_MIX
         usual.insert(0 if leads else len(usual), _mixing_for(counts, map_shape, changes))
-    changed = [LearnedPoolingClassifier(**settings).set_params(**changes) for settings in usual]
+    kind = LearnedPoolingRegressor if isinstance(targets, Numbers) else LearnedPoolingClassifier
+    changed = [kind(**settings).set_params(**changes) for settings in usual]
     return list(
         {repr((c.n_mixed_channels, c.pooling, pools_whole(c))): c for c in changed}.values()
     )
 
 
 def candidates(
-    model: Any, targets: Classes, map_shape: tuple[int, ...] = (1, 1, 1)
-) -> list[LearnedPoolingClassifier]:
-    """Return a copy of an ``ImageClassifier``'s own classifier, or else the defaults."""
-    given = DefaultClassifier() if model.classifier is None else model.classifier
-    if not isinstance(given, LearnedPoolingClassifier | Default):
+    model: Any, targets: Targets, map_shape: tuple[int, ...] = (1, 1, 1)
+) -> list[LearnedPooling]:
+    """Return a copy of a model's own classifier or regressor, or else the defaults."""
+    given, kind = model._parts[model._head_name](model._head), model._default_head.kind
+    if not isinstance(given, kind | model._default_head):
         raise ValueError(
-            f"classifier must be a LearnedPoolingClassifier, got {given!r}. For another, use a "
-            "Pipeline of PatchEncoder, FixedPooling and that classifier."
+            f"{model._head_name} must be a {kind.__name__}, got {given!r}. For another, use a "
+            f"Pipeline of PatchEncoder, FixedPooling and that {model._head_name}."
         )
     found = (
-        default_classifiers(targets, map_shape, **vars(given))
+        default_heads(targets, map_shape, **vars(given))
         if isinstance(given, Default)
         else [clone(given)]
     )
-    return [c.set_params(class_weight=c.class_weight or model.class_weight) for c in found]
+    for head in found if model.class_weight else ():
+        head.class_weight = head.class_weight or model.class_weight
+    return found

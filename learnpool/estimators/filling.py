@@ -1,5 +1,6 @@
 """From a user's training images to a fitted encoder and a store of their codes."""
 
+import copy
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -8,14 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from learnpool._utils.validation import check_choice, check_images, draw_seed
+from learnpool._utils.parts import is_fitted
+from learnpool._utils.validation import check_choice, check_images, check_same_shape, draw_seed
 from learnpool.backends import Array
-from learnpool.datasets.image_files import are_paths
+from learnpool.datasets.image_files import as_files
 from learnpool.encoding.base import as_encoder
 from learnpool.estimators.augmentation import Augmentation
 from learnpool.estimators.defaults import candidates, encoder_for
 from learnpool.estimators.inheritance import configured, opened
-from learnpool.estimators.pooling_classifier import needs_of
+from learnpool.estimators.pooling_model import needs_of
+from learnpool.estimators.samples import Samples
 from learnpool.estimators.source import Source
 from learnpool.estimators.streaming import MapStream
 from learnpool.storage import Budget, CodeStore, Needs, Table
@@ -23,7 +26,7 @@ from learnpool.storage.caching import RUN_SETTINGS, CodeCache, cache_folder, dig
 from learnpool.training import SGD
 from learnpool.training.data import Job, TrainingSet, split
 from learnpool.training.splitting import join_groups
-from learnpool.training.targets import Classes
+from learnpool.training.targets import Targets
 
 
 class Encoded(NamedTuple):
@@ -34,13 +37,15 @@ class Encoded(NamedTuple):
     source: Source
     data: TrainingSet
     seed: int
+    images: Array
+    """The place in the user's ``X`` of each row of the store."""
 
 
 def _fill(
     job: Job,
     transformer: Any,
     source: Source,
-    targets: Classes,
+    targets: Targets,
     order: tuple[Array, int],
     augmentation: Augmentation,
     reserve: Callable[[tuple[int, ...]], Table],
@@ -48,8 +53,14 @@ def _fill(
     """Fit the encoder and fill a table. Return what a cache must keep besides its rows."""
     encoder, (backend, _, monitor) = as_encoder(transformer), job
     train, pairing, images = np.sort(order[0][: order[1]]), encoder.pairing, source.images(backend)
-    with monitor.stage("dictionary"):
-        encoder.fit_images(backend, images, train, targets[train].y)
+    if not is_fitted(transformer):
+        with monitor.stage("dictionary"):
+            encoder.fit_images(backend, images, train, targets[train].y)
+    elif encoder.pixel_scale_:
+        check_same_shape(
+            np.empty((0, *source.shape)), transformer.image_shape_, transformer, "images"
+        )
+        encoder.pixel_scale_.check(images if source.files else check_images(images))
     with monitor.stage("encoding", len(source) * augmentation.n_encodings(pairing)) as advance:
         stream = MapStream(backend, encoder, images)
         views, variations = augmentation.plan(source.shape, stream.map_shape, pairing)
@@ -62,16 +73,21 @@ def _fill(
 
 
 @contextmanager
-def encoded(models: Sequence[Any], X: Any, y: Any, groups: Any = None) -> Iterator[Encoded]:
-    """Fit the first ``ImageClassifier``'s encoder on the training split, and store all codes.
+def encoded(
+    models: Sequence[Any], X: Any, y: Any, groups: Any = None, sample_weight: Any = None
+) -> Iterator[Encoded]:
+    """Fit the first model's encoder on the training split, and store all codes.
 
-    The store leaves room for the classifier of each of the models.
+    The store leaves room for the head of each of the models.
     """
     model = models[0]
     check_choice("round_codes", model.round_codes, (True, False))
     dtype = np.uint8 if model.round_codes else np.float32
-    X = X if isinstance(X, Source) or are_paths(X) else check_images(X, as_given=True)
-    targets = Classes.of(y, len(X))
+    if not isinstance(X, Source):
+        X = check_images(X, as_given=True) if (files := as_files(X)) is None else files
+    kept, targets, groups = Samples.of(model, len(X), y, sample_weight, groups)
+    if len(kept) < len(X):
+        X = X.take(kept) if isinstance(X, Source) else X[kept]
     augmentation, folder = (
         Augmentation.of(model.augment).settled(len(X)),
         cache_folder(model.memory),
@@ -80,7 +96,7 @@ def encoded(models: Sequence[Any], X: Any, y: Any, groups: Any = None) -> Iterat
     if augmentation != Augmentation():
         if not all(isinstance(c.solver, SGD) or c.solver == "sgd" for c in classifiers):
             raise ValueError("augment changes the images in every pass, which needs solver='sgd'.")
-        if as_encoder(model.encoder).reads_files and are_paths(getattr(X, "array", X)):
+        if as_encoder(model.encoder).reads_files and as_files(getattr(X, "array", X)) is not None:
             name = type(model.encoder).__name__
             raise ValueError(f"With {name}, augment needs the photographs as one array.")
     # Fits can share a cache only if they draw the same split and dictionary.
@@ -88,18 +104,23 @@ def encoded(models: Sequence[Any], X: Any, y: Any, groups: Any = None) -> Iterat
     with opened(model) as (backend, monitor), ExitStack() as stack:
         source = Source.learn(backend, monitor, X, model)
         # Whoever read a source has spoken of it.
-        if source is not X and (conflicts := source.conflicts(targets.y)):
+        if source is not X and (conflicts := source.conflicts(targets)):
             warnings.warn(conflicts, stacklevel=4)
         groups = join_groups(source.copies, groups)
         order, n_train = split(targets.strata, groups, seed)
         job = Job(backend, Budget(backend, model.memory_budget), monitor)
         stack.enter_context(job.budget.claim(source.files.n_bytes_held if source.files else 0))
         augmentation.check(source.shape)
-        transformer = configured(model, encoder_for(model, source.shape), seed)
+        reused = is_fitted(given := encoder_for(model, source.shape))
+        transformer = copy.copy(given) if reused else configured(model, given, seed)
         encoder = as_encoder(transformer)
         known_shape = encoder.map_shape(source.shape)
         # A batch of channels lacks their partners.
-        if augmentation.mirror and not any(c.channel_batch_size for c in classifiers):
+        if (
+            augmentation.mirror
+            and not reused
+            and not any(c.channel_batch_size for c in classifiers)
+        ):
             encoder.pair_mirrors(source.shape)
 
         @cache
@@ -125,4 +146,4 @@ def encoded(models: Sequence[Any], X: Any, y: Any, groups: Any = None) -> Iterat
         vars(transformer).update(fitted)
         store, rows = CodeStore(reserve(shape), scale, compact=True), np.arange(len(order))
         data = TrainingSet(store, rows, targets[order], groups[order], n_train, variations)
-        yield Encoded(job, transformer, source, data, seed)
+        yield Encoded(job, transformer, source, data, seed, kept[order])

@@ -1,4 +1,4 @@
-"""The settings that an ``ImageClassifier`` and its parts take from one another."""
+"""The settings that a model of images and its parts take from one another."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,7 +17,7 @@ def configured(model: Any, part: Any, seed: int) -> Any:
     """Return a clone of a part, with the model's seed and settings where it has none."""
     part = clone(part)
     for key, value in part.get_params().items():
-        if key.rpartition("__")[2] == "random_state" and value is None:
+        if key.rpartition("__")[2] == "random_state" and value is None and "init_reg" not in key:
             part.set_params(**{key: seed})
     for name, unset in _UNSET.items() if isinstance(part, HasParts) else ():
         if getattr(part, name) == unset:
@@ -28,9 +28,7 @@ def configured(model: Any, part: Any, seed: int) -> Any:
 @contextmanager
 def opened(model: Any) -> Iterator[tuple[Backend, Monitor]]:
     """Yield the back end and the progress display that the model, or else a part, asks for."""
-    owners = [
-        o for o in (model, model.classifier, model.encoder) if isinstance(o, HasParts | Default)
-    ]
+    owners = [o for o in (model, model._head, model.encoder) if isinstance(o, HasParts | Default)]
     device, n_jobs, verbose = (
         next((getattr(o, name) for o in owners if getattr(o, name, unset) != unset), unset)
         for name, unset in _UNSET.items()

@@ -1,69 +1,15 @@
-"""The estimator that learns where to pool."""
+"""The estimator from maps to classes or tags."""
 
-import warnings
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any
 
-import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted
-
-from learnpool._utils.parts import HasParts
-from learnpool._utils.progress import Monitor
-from learnpool._utils.validation import (
-    check_maps,
-    check_same_shape,
-    check_training_maps,
-    count_features,
-    draw_seed,
-)
-from learnpool.backends import Array, Backend, open_backend, spans, to_numpy
-from learnpool.estimators.prediction import ScoringClassifier
-from learnpool.estimators.recipes import SOLVERS, recipe_of
-from learnpool.layers import (
-    Chain,
-    Layer,
-    Linear,
-    Mixing,
-    Regions,
-    Scaling,
-    Site,
-    Window,
-    front,
-    shapes,
-)
-from learnpool.pooling import PoolingFunction, Sum, WindowPooling
-from learnpool.pooling.features import pooled_features, units_of
-from learnpool.pooling.trainable import POOLING_FUNCTIONS
-from learnpool.storage import Budget, CodeScale, CodeStore, Needs
-from learnpool.storage.codes import store_of_maps
+from learnpool.estimators.pooling_model import LearnedPooling
+from learnpool.estimators.prediction import Classifying
+from learnpool.pooling import PoolingFunction, WindowPooling
 from learnpool.training import Penalty, Solver
-from learnpool.training.copies import find_equal
-from learnpool.training.data import Job, TrainingSet, split
-from learnpool.training.fitting import fit_model
-from learnpool.training.splitting import join_groups
-from learnpool.training.targets import Classes
 
 
-def _view(kind: Any, field: str | None = None) -> Any:
-    """Return an attribute that shows the first layer of a kind, or a field of it, or else None."""
-
-    def get(model: Any) -> Any:
-        layer = next((layer for layer in model.layers_ if isinstance(layer, kind)), None)
-        return getattr(layer, field) if layer and field else layer
-
-    def put(model: Any, value: Any) -> None:
-        changes = {str(field): value}
-        each = (replace(old, **changes) if isinstance(old, kind) else old for old in model.layers_)
-        model.layers_ = tuple(each)
-
-    return property(get, put if field else None)
-
-
-class LearnedPoolingClassifier(
-    ClassNamePrefixFeaturesOutMixin, ScoringClassifier, TransformerMixin, HasParts
-):
+class LearnedPoolingClassifier(Classifying, LearnedPooling):
     """Learn pooling regions for each channel together with a classifier (Malinowski and Fritz).
 
     Maps ``u`` (n, rows, cols, channels) are pooled as ``a[l, k] = rho_j(W[l, j, k] u[j, k])``, and
@@ -111,15 +57,18 @@ class LearnedPoolingClassifier(
     label_smoothing : float
         The share of each softmax target that is spread over all classes.
     class_weight : "balanced" or dict, optional
-    init_regions : str or array (regions, rows, cols[, channels])
-        Any layout of ``FixedPooling``, or another model's ``pooling_weights_``.
+        For tags, "balanced" weighs the images with each tag as much as those without it.
+    init_regions : str, array (regions, rows, cols[, channels]) or fitted model
+        Any layout of ``FixedPooling``, or weights on any grid. A model gives its regions, pooling
+        functions and mixing layers, in place of the parameters for those.
     freeze_regions : bool
-        Keep ``init_regions`` as they are.
+        Keep ``init_regions`` as they are, with any mixing layers that they bring.
     share_maps : "auto" or bool
         First learn one smooth map for each region, which all channels share. With
         ``max_iter="auto"``, channels then refine it only if there are more images than pooled
         features. "auto" does so up to 5,000 images, from the soft start, without penalties on ``W``
-        or channel batches.
+        or channel batches. Unless it is False or ``alpha`` is given, so few images also weigh
+        stretches of 512 or more channels against one another.
     channel_batch_size : int, optional
         Train independent groups of at most this many channels, and join their regions.
     n_channel_splits : int
@@ -145,6 +94,8 @@ class LearnedPoolingClassifier(
     pooling_weights_ : ndarray (regions * n_channel_splits, rows, cols, channels)
     shared_maps_ : ndarray (regions * n_channel_splits, rows, cols)
         Their mean over the channels.
+    initial_weights_ : ndarray (regions, rows, cols, channels or 1)
+        The regions before training.
     pooling_ : PoolingFunction
     window_pooling_ : WindowPooling or None
     mixing_ : Mixing or None
@@ -168,22 +119,10 @@ class LearnedPoolingClassifier(
         Where only shared maps train, the first has their loss at each step.
     n_iter_ : int
     classes_ : ndarray (classes,)
+        For tags, the names of a data frame's columns, or else their numbers.
+    multilabel_ : bool
+        Whether ``y`` was a matrix (n, tags) of 0 and 1. Each tag then has a logistic loss.
     """
-
-    layers_: tuple[Layer, ...]
-    code_scale_: CodeScale
-    map_shape_: tuple[int, ...]
-    mean_map_: Array
-    window_pooling_, mixing_ = _view(Window, "pooling"), _view(Mixing)
-    pooling_weights_, pooling_ = _view(Regions, "weights"), _view(Regions, "function")
-    root_, feature_mean_, feature_scale_ = (_view(Scaling, f) for f in ("root", "mean", "scale"))
-    coef_, intercept_, alpha_ = (_view(Linear, f) for f in ("coef", "intercept", "alpha"))
-    _parts: ClassVar = {
-        "pooling": POOLING_FUNCTIONS,
-        "window_pooling": POOLING_FUNCTIONS,
-        "inner_pooling": POOLING_FUNCTIONS,
-        "solver": SOLVERS,
-    }
 
     def __init__(
         self,
@@ -218,151 +157,4 @@ class LearnedPoolingClassifier(
         random_state: Any = None,
         verbose: int = 0,
     ) -> None:
-        self.n_regions = n_regions
-        self.pooling = pooling
-        self.window_pooling = window_pooling
-        self.n_mixed_channels = n_mixed_channels
-        self.mixing_window = mixing_window
-        self.inner_pooling = inner_pooling
-        self.smoothness = smoothness
-        self.region_l2 = region_l2
-        self.penalties = penalties
-        self.alpha = alpha
-        self.final_alpha = final_alpha
-        self.root = root
-        self.standardize = standardize
-        self.loss = loss
-        self.label_smoothing = label_smoothing
-        self.class_weight = class_weight
-        self.init_regions = init_regions
-        self.freeze_regions = freeze_regions
-        self.share_maps = share_maps
-        self.channel_batch_size = channel_batch_size
-        self.n_channel_splits = n_channel_splits
-        self.solver = solver
-        self.max_iter = max_iter
-        self.early_stopping = early_stopping
-        self.calibrate = calibrate
-        self.device = device
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.verbose = verbose
-
-    def fit(self, X: Any, y: Any, *, groups: Any = None) -> Self:
-        """Fit on maps (n, rows, cols[, channels]). Flat features (n, channels) are 1x1 maps.
-
-        Maps of one of the ``groups`` (n,), and equal maps, stay on one side of every inner split.
-        """
-        maps = check_training_maps(X)
-        targets, seed = Classes.of(y, len(maps)), draw_seed(self.random_state)
-        groups = join_groups(find_equal(maps), groups)
-        order, n_train = split(targets.strata, groups, seed)
-        with open_backend(self.device, self.n_jobs) as backend:
-            job = Job(backend, Budget(backend), Monitor(backend, self.verbose))
-            needs = needs_of(self, backend, maps.shape[1:], targets)
-            sample = order[: min(n_train, CodeScale.sample_size(maps.shape[1:]))]
-            scale = CodeScale.learn(maps[sample], rounded=False)
-            with store_of_maps(backend, job.budget, maps, scale, needs) as store:
-                fit_store(
-                    self,
-                    job,
-                    TrainingSet(store, order, targets[order], groups[order], n_train),
-                    seed,
-                )
-        return self
-
-    def _checked(self, X: Any) -> Array:
-        check_is_fitted(self)
-        check_same_shape(maps := check_maps(X), self.map_shape_, self, "maps")
-        return maps
-
-    def _class_scores(self, X: Any) -> Array:
-        store = CodeStore.of_array(maps := self._checked(X), self.code_scale_)
-        with open_backend(self.device, self.n_jobs) as backend:
-            return store_scores(self, backend, store, np.arange(len(maps)))
-
-    def transform(self, X: Any) -> Array:
-        """Return the pooled features ``a`` (n, regions * channels), before the root and scaling.
-
-        They are in the units of the maps, unless channels were mixed.
-        """
-        maps, scale = self._checked(X), self.code_scale_
-        units = CodeScale.identity(self.pooling_weights_.shape[3]) if self.mixing_ else scale
-        if (
-            self.window_pooling_
-            and not self.mixing_
-            and isinstance(self.window_pooling_.function, Sum)
-        ):
-            length = self.window_pooling_.windows(self.map_shape_).members.shape[1]
-            units = replace(units, floor=length * units.floor)
-        with open_backend(self.device, self.n_jobs) as backend:
-            pooler = Chain(
-                self.layers_[: len(front(self.layers_)) + 1], Site(backend, self.map_shape_)
-            )
-            undo = units_of(units, self.pooling_weights_, self.pooling_)
-            return pooled_features(backend, maps, scale, pooler, undo)
-
-    def _check_state(self) -> None:
-        """Refuse fitted arrays that do not fit one another."""
-        self.code_scale_.check(self.map_shape_[2])
-        found, n_front = shapes(self.layers_, self.map_shape_), len(front(self.layers_))
-        head = [type(layer) for layer in self.layers_[n_front:]] == [Regions, Scaling, Linear]
-        if not head or (found[n_front], found[-1][2]) != (self.mean_map_.shape, len(self.classes_)):
-            raise ValueError("LearnedPoolingClassifier's fitted arrays do not fit one another.")
-
-    @property
-    def shared_maps_(self) -> Array:
-        """What the regions of all channels have in common."""
-        return self.pooling_weights_.mean(axis=3)
-
-    @property
-    def _n_features_out(self) -> int:
-        return int(self.coef_.shape[1])
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.three_d_array = True
-        tags.transformer_tags.preserves_dtype = ["float32"]
-        return tags
-
-
-def needs_of(
-    model: LearnedPoolingClassifier, backend: Backend, shape: tuple[int, ...], targets: Classes
-) -> Needs:
-    """Check every parameter, and return the memory that ``fit_store`` takes on such maps."""
-    recipe = recipe_of(model, shape, targets.weighted(model.class_weight), 0)
-    return recipe.needs(backend, len(targets.values), shape, len(targets.names))
-
-
-def fit_store(model: LearnedPoolingClassifier, job: Job, data: TrainingSet, seed: int) -> None:
-    """Fit on codes that are already in a store, and set the model's fitted attributes."""
-    shape, targets = data.store.map_shape, data.targets.weighted(model.class_weight)
-    recipe = recipe_of(model, shape, targets, seed)
-    if recipe.trains and shapes(front(recipe.layers), shape)[-1][:2] == (1, 1):
-        warnings.warn(
-            "The maps are 1x1, so there is nowhere to learn to pool. Pass maps of shape "
-            "(n, rows, cols, channels), or encode with a smaller patch_size or prepool.",
-            stacklevel=3,
-        )
-    fitted = fit_model(job, recipe, replace(data, targets=targets))
-    model.__dict__.update(
-        layers_=fitted.layers,
-        temperature_=fitted.temperature,
-        mean_map_=fitted.mean_map,
-        loss_curve_=fitted.losses,
-        validation_loss_curve_=fitted.validation_losses,
-        n_iter_=len(fitted.losses),
-        code_scale_=data.store.scale,
-        map_shape_=shape,
-        classes_=targets.names,
-        n_features_in_=count_features(shape),
-    )
-
-
-def store_scores(
-    model: LearnedPoolingClassifier, backend: Backend, store: CodeStore, rows: Array
-) -> Array:
-    """Return the scores (n, classes) of some images in a store."""
-    chain = Chain(model.layers_, Site(backend, model.map_shape_))
-    batches = store.batches(backend, rows, spans(len(rows), store.block_size(backend)))
-    return np.concatenate([to_numpy(chain(codes)[0]) for codes in batches])
+        self._keep(locals())

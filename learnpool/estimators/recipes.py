@@ -5,10 +5,12 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from sklearn.pipeline import Pipeline
 
 from learnpool import tuning
+from learnpool._utils.parts import is_fitted
 from learnpool._utils.validation import check_choice, check_count, check_number, choose_part
-from learnpool.layers import Layer, Mixing, Regions, Window, shapes
+from learnpool.layers import Layer, Mixing, Regions, Window, front, shapes
 from learnpool.layers.base import Shape
 from learnpool.pooling import PoolingFunction, WindowPooling
 from learnpool.pooling.layouts import make_regions
@@ -16,7 +18,7 @@ from learnpool.pooling.trainable import POOLING_FUNCTIONS
 from learnpool.training import LBFGS, SGD, Penalty, RegionL2, Smoothness, Solver
 from learnpool.training.losses import LOSSES
 from learnpool.training.recipe import Recipe
-from learnpool.training.targets import Classes
+from learnpool.training.targets import Targets
 
 SOLVERS: dict[str, type[Solver]] = {"sgd": SGD, "lbfgs": LBFGS}
 
@@ -74,8 +76,32 @@ def _mixing_settings(model: Any) -> Iterable[tuple[int, int, Any]]:
     return zip(map(int, widths), map(int, windows), [None, *poolings], strict=True)
 
 
+def source_of(model: Any) -> Any:
+    """Return the learned-pooling estimator that ``init_regions`` gives, if it gives one."""
+    if not hasattr(given := model.init_regions, "fit"):
+        return None
+    given = given[-1] if isinstance(given, Pipeline) else given
+    if not (is_fitted(given) and hasattr(source := getattr(given, "_head_", given), "layers_")):
+        raise ValueError(f"init_regions must be a fitted model that learns regions, got {given!r}.")
+    return source
+
+
+def _transferred(source: Any, map_shape: Shape, frozen: bool) -> list[Layer]:
+    if source.map_shape_[2] != map_shape[2]:
+        raise ValueError(
+            f"init_regions was fitted on {source.map_shape_[2]} channels, but these maps have "
+            f"{map_shape[2]}. Use its encoder, or pass its shared_maps_."
+        )
+    ahead, function = front(source.layers_), source.pooling_
+    shape = shapes(ahead, map_shape)[-1]
+    weights = make_regions("init_regions", source.pooling_weights_, 1, shape, function, 0)
+    return [*ahead, Regions(weights, function, frozen)]
+
+
 def _start(model: Any, map_shape: Shape, seed: int) -> list[Layer]:
     """Return the layers up to the pooled features. Their order is decided here alone."""
+    if source := source_of(model):
+        return _transferred(source, map_shape, bool(model.freeze_regions))
     layers: list[Layer] = []
 
     def shape() -> Shape:
@@ -120,13 +146,15 @@ def _weighs_channels(model: Any, n_images: int, shape: Shape) -> bool:
     return bool(automatic and wide and n_images <= tuning.MOST_IMAGES_TO_SHARE)
 
 
-def recipe_of(model: Any, map_shape: Shape, targets: Classes, seed: int) -> Recipe:
+def recipe_of(model: Any, map_shape: Shape, targets: Targets, seed: int) -> Recipe:
     """Check every parameter, and settle what is automatic."""
     _check_settings(model)
     layers = _start(model, map_shape, seed)
     depth = sum(isinstance(layer, Mixing) for layer in layers)
     functions = [layer.function for layer in layers if hasattr(layer, "function")]
-    trained = any(function.trained for function in functions)
+    transfers = source_of(model) is not None
+    fixed = transfers and model.freeze_regions
+    trained = any(function.trained for function in functions) and not fixed
     if model.channel_batch_size and (depth or any(f.joins_channels for f in functions)):
         raise ValueError(
             "channel_batch_size keeps channels apart, so it cannot be combined with "
@@ -136,9 +164,9 @@ def recipe_of(model: Any, map_shape: Shape, targets: Classes, seed: int) -> Reci
         raise ValueError("n_channel_splits above 1 needs pooling functions that do not train.")
     named = (Smoothness(model.smoothness), RegionL2(model.region_l2))
     *_, maps, features = shapes(layers, map_shape)
-    n_images, n_features = len(targets.values), math.prod(features)
+    n_images, n_features = len(targets), math.prod(features)
     shares = _shares_maps(model, n_images, maps[:2])
-    weighs = _weighs_channels(model, n_images, map_shape)
+    weighs = _weighs_channels(model, n_images, map_shape) and not (transfers and depth)
     few = n_images < tuning.FEWEST_A_FEATURE_TO_REFINE * n_features
     many_codes = map_shape[2] >= tuning.FOURTH_ROOT_CHANNELS and not depth
     suits = len(targets.names) <= tuning.MANY_CLASSES or model.channel_batch_size or few
@@ -150,7 +178,7 @@ def recipe_of(model: Any, map_shape: Shape, targets: Classes, seed: int) -> Reci
         shares_maps=shares,
         weighs_channels=weighs,
         n_shared_steps=tuning.SHARED_STEPS * (shares or weighs),
-        trains=trained or depth > 0 or refines or model.n_channel_splits > 1,
+        trains=trained or (depth > 0 and not fixed) or refines or model.n_channel_splits > 1,
         depth=depth,
         seed=seed,
         root=root if model.root == "auto" else int(model.root),

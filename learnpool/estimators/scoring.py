@@ -1,4 +1,4 @@
-"""From a user's new images to the scores of fitted ``ImageClassifier`` models."""
+"""From a user's new images to the scores of fitted models, or their features."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from learnpool._utils.progress import Advance, ignore
-from learnpool._utils.validation import check_batch, check_images, check_same_shape
+from learnpool._utils.validation import check_batch
 from learnpool.backends import Array, Backend, Codes, spans, to_numpy
-from learnpool.datasets.image_files import are_paths, image_sizes
+from learnpool.datasets.image_files import as_files, image_sizes
 from learnpool.encoding.base import as_encoder
-from learnpool.encoding.resizing import ImageFormat
+from learnpool.encoding.conforming import conformed
 from learnpool.estimators.augmentation import View
 from learnpool.estimators.inheritance import opened
 from learnpool.estimators.source import Source
@@ -21,40 +21,22 @@ from learnpool.storage.caching import CodeCache, cache_folder, digest
 from learnpool.storage.codes import CodeReader
 from learnpool.training.variations import Variations
 
-_FILE_BLOCK_BYTES = 1 << 27
 # Fewer images are encoded about as fast as they are looked up.
 _FEWEST_CACHED = 16
 
 
 def image_blocks(model: Any, backend: Backend, X: Any) -> Iterator[Array]:
     """Yield checked images as the encoder takes them: files a block at a time, an array whole."""
+    encoder = as_encoder(model.encoder_)
     if isinstance(X, Source):
         yield X.images(backend)
-        return
-    shape, known, encoder = model.image_shape_, model.image_format_, as_encoder(model.encoder_)
-    scale = encoder.pixel_scale_
-    if paths := are_paths(X):
-        image_sizes(X := np.array(list(X), dtype=object))
-    if encoder.reads_files:
-        yield X if paths else check_batch(X, shape)
-        return
-
-    def checked(images: Array, names: Any, in_bytes: bool) -> Array:
-        check_same_shape(whole := check_images(images), shape, model, "images")
-        # Bytes after files of bytes are on the right scale, however dark or bright.
-        if scale and not (in_bytes and known and known.kind == "8-bit"):
-            scale.check(whole, names)
-        return whole if scale else check_images(images, as_given=True)
-
-    if paths:
-        reader = known or ImageFormat(shape, "bytes" if scale and scale.dtype == "uint8" else "raw")
-        for part in spans(len(X), _FILE_BLOCK_BYTES // (4 * int(np.prod(shape)))):
-            yield checked(reader.read(backend, X[part]), X[part], in_bytes=True)
-    elif known:
-        images = check_batch(X, shape)
-        yield checked(known.conform(images), None, in_bytes=images.dtype == np.uint8)
+    elif not encoder.reads_files:
+        yield from conformed(backend, X, model, model.image_format_, encoder.pixel_scale_)
+    elif (files := as_files(X)) is None:
+        yield check_batch(X, model.image_shape_)
     else:
-        yield checked(X, None, in_bytes=False)
+        image_sizes(files)
+        yield files
 
 
 def averaged_views(model: Any) -> tuple[list[View], Variations]:
@@ -72,7 +54,7 @@ def _map_codes(
     function: Callable[[Codes], Array],
 ) -> list[Array]:
     """Return ``function`` of each block of codes, which come from the cache if there is one."""
-    scale, order = model.classifier_.code_scale_, np.arange(len(images))
+    scale, order = model._head_.code_scale_, np.arange(len(images))
     folder = cache_folder(model.memory) if model.memory and len(images) >= _FEWEST_CACHED else None
     if folder is None:
         reader, stream = (
@@ -83,7 +65,7 @@ def _map_codes(
             lambda _, maps: function(reader.codes(reader.compact(maps))), order, 0, view
         )
     entry = CodeCache(folder, digest(images), model.encoder_, scale, view)
-    shape = (len(images), *model.classifier_.map_shape_)
+    shape = (len(images), *model._head_.map_shape_)
     budget = Budget(backend, model.memory_budget)
     with budget.table(shape, np.uint8 if scale.rounded else np.float32) as table:
         if not entry.read(lambda _: table):
@@ -98,8 +80,8 @@ def _map_codes(
 
 def _scores(models: Sequence[Any], backend: Backend, X: Any, advance: Advance) -> Iterator[Array]:
     first, xp = models[0], backend.xp
-    (views, variations), shape = averaged_views(first), first.classifier_.map_shape_
-    chains = [Chain(model.classifier_.layers_, Site(backend, shape)) for model in models]
+    (views, variations), shape = averaged_views(first), first._head_.map_shape_
+    chains = [Chain(model._head_.layers_, Site(backend, shape)) for model in models]
 
     def score(codes: Codes) -> Array:
         both = variations.with_mirrors(backend, codes, shape[:2])
@@ -119,3 +101,11 @@ def shared_scores(models: Sequence[Any], X: Any) -> tuple[Array, dict[str, float
     if not np.isfinite(scores).all():
         raise FloatingPointError("The scores overflow. These images are far from the fitted scale.")
     return scores, monitor.seconds
+
+
+def image_features(model: Any, X: Any) -> Array:
+    """Return the pooled features of a model's head, on the host."""
+    with opened(model) as (backend, _):
+        pool, blocks = model._head_._pooler(backend), image_blocks(model, backend, X)
+        each = (_map_codes(model, backend, images, View(), pool) for images in blocks)
+        return np.concatenate([to_numpy(features) for some in each for features in some])

@@ -6,15 +6,17 @@ from typing import Any, Self
 import numpy as np
 
 from learnpool import tuning
-from learnpool._utils.parts import Default
+from learnpool._utils.parts import Default, is_fitted
 from learnpool._utils.progress import Monitor
 from learnpool.backends import Array, Backend
-from learnpool.datasets.image_files import are_paths, image_sizes
-from learnpool.encoding.base import as_encoder
+from learnpool.datasets.image_files import as_files, image_sizes
+from learnpool.encoding.base import ArrayEncoder, as_encoder
 from learnpool.encoding.files import ImageFiles
 from learnpool.encoding.resizing import ImageFormat, choose_size
+from learnpool.estimators.defaults import given_encoder
 from learnpool.storage import Budget
 from learnpool.training.copies import find_copies
+from learnpool.training.targets import Targets
 
 # Enough to find copies among files that the encoder reads by itself.
 _THUMBNAIL = (64, 64)
@@ -59,17 +61,19 @@ class Source:
         """Take checked images, or survey paths for an ``ImageClassifier``."""
         if isinstance(X, cls):
             return X
-        if not are_paths(X):
+        if (paths := as_files(X)) is None:
             return cls(X, None, (*X.shape[1:], 1)[:3], find_copies(X))
-        paths, own_reader = np.array(list(X), dtype=object), as_encoder(model.encoder).reads_files
+        given = given_encoder(model)
+        own_reader, known = as_encoder(given).reads_files, None
+        if isinstance(given, ArrayEncoder) and is_fitted(given):
+            known = given.image_format_ or ImageFormat.like(given.image_shape_, given.pixel_scale_)
         size, aspect = (_THUMBNAIL, "stretch") if own_reader else (model.image_size, model.aspect)
-        default = isinstance(model.encoder, Default | None)
-        side = tuning.PHOTOGRAPH_SIDE if default else tuning.LARGEST_INPUT
+        side = tuning.PHOTOGRAPH_SIDE if isinstance(given, Default | None) else tuning.LARGEST_INPUT
         room = min(int(_KEPT_SHARE * Budget(backend, model.memory_budget).free), _MOST_KEPT)
         with monitor.stage("reading", len(X)) as advance:
             size, padded = choose_size(image_sizes(paths), size, aspect, side)
-            blank = ImageFormat(size, "raw", padded)
-            files = ImageFiles.survey(backend, paths, blank, room * (not own_reader), advance)
+            wanted = known or ImageFormat(size, "raw", padded)
+            files = ImageFiles.survey(backend, paths, wanted, room * (not own_reader), advance)
         copies = find_copies(files.thumbnails)
         return (
             cls(paths, files, (), copies)
@@ -77,10 +81,11 @@ class Source:
             else cls(None, files, files.shape[1:], copies)
         )
 
-    def conflicts(self, y: Array) -> str:
+    def conflicts(self, targets: Targets) -> str:
         """Return a message that names any copies of one another that have different labels."""
         _, firsts, numbers = np.unique(self.copies, return_index=True, return_inverse=True)
-        pairs = [(firsts[numbers[i]], i) for i in np.flatnonzero(y != y[firsts[numbers]])]
+        y, differ = targets.y, targets.values != targets.values[firsts[numbers]]
+        pairs = [(firsts[numbers[i]], i) for i in np.flatnonzero(differ.reshape(len(y), -1).any(1))]
 
         def name(index: Any) -> str:
             return f"{self.files.paths[index] if self.files else f'X[{index}]'} ({y[index]})"

@@ -1,4 +1,4 @@
-"""A short trial on the training images, which picks one of the default classifiers."""
+"""A short trial on the training images, which picks one of the default heads."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,7 +9,7 @@ from sklearn.base import clone
 from learnpool import tuning
 from learnpool.backends import Array
 from learnpool.estimators.defaults import WHOLE_IMAGE, pools_whole
-from learnpool.estimators.pooling_classifier import LearnedPoolingClassifier
+from learnpool.estimators.pooling_model import LearnedPooling
 from learnpool.estimators.recipes import recipe_of
 from learnpool.training import SGD
 from learnpool.training.data import Job, TrainingSet
@@ -35,10 +35,8 @@ def _folds(data: TrainingSet, seed: int) -> list[TrainingSet]:
     )
 
 
-def _mistakes(
-    job: Job, folds: list[TrainingSet], classifier: LearnedPoolingClassifier, seed: int
-) -> Array:
-    """Tell which of the folds' held-out images a brief fit of the classifier gets wrong."""
+def _errors(job: Job, folds: list[TrainingSet], classifier: LearnedPooling, seed: int) -> Array:
+    """Return the weighted error of a brief fit, for each of the folds' held-out images."""
     n_passes, wrong = tuning.TRIAL_STEPS // SGD().n_batches(folds[0].n_train), []
     for fold in folds:
         targets = fold.targets.weighted(classifier.class_weight)
@@ -49,19 +47,19 @@ def _mistakes(
             n_shared_steps=min(recipe.n_shared_steps, tuning.TRIAL_SHARED_STEPS),
         )
         scores = held_out_scores(job, recipe, replace(fold, targets=targets))
-        wrong.append(targets[fold.n_train :].mistakes(scores))
+        wrong.append(targets[fold.n_train :].errors(scores) * targets.weights[fold.n_train :])
     return np.concatenate(wrong)
 
 
 def _clearly_fewer(wrong: Array, before: Array) -> bool:
-    gain, n_disputed = int(before.sum() - wrong.sum()), (before != wrong).sum()
-    least = max(tuning.CLEAR_GAIN * n_disputed**0.5, tuning.LEAST_SHARE_AVOIDED * before.sum())
+    gain, error = (before - wrong).sum(), np.linalg.norm(before - wrong)
+    least = max(tuning.CLEAR_GAIN * error, tuning.LEAST_SHARE_AVOIDED * before.sum())
     return bool(gain >= least)
 
 
-def choose_classifier(
-    job: Job, data: TrainingSet, classifiers: list[LearnedPoolingClassifier], seed: int
-) -> LearnedPoolingClassifier:
+def choose_head(
+    job: Job, data: TrainingSet, classifiers: list[LearnedPooling], seed: int
+) -> LearnedPooling:
     """Return the first classifier, unless another is clearly better.
 
     If any pools the whole image, so does a last rival that is otherwise like the best until then.
@@ -70,16 +68,16 @@ def choose_classifier(
     if not rivals or data.store.map_shape[:2] == (1, 1) or not (folds := _folds(data, seed)):
         return best
 
-    def in_turn() -> Iterator[LearnedPoolingClassifier]:
+    def in_turn() -> Iterator[LearnedPooling]:
         yield from rivals
         if any(map(pools_whole, rivals)) and not pools_whole(best):
             yield clone(best).set_params(**WHOLE_IMAGE)
 
     with job.monitor.stage("choosing"):
-        fewest = _mistakes(job, folds, best, seed)
+        fewest = _errors(job, folds, best, seed)
         for rival in in_turn():
             if fewest.sum() < tuning.CLEAR_GAIN**2:
                 break
-            if _clearly_fewer(wrong := _mistakes(job, folds, rival, seed), fewest):
+            if _clearly_fewer(wrong := _errors(job, folds, rival, seed), fewest):
                 best, fewest = rival, wrong
     return best

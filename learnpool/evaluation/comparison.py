@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from sklearn.base import clone
-from sklearn.metrics import accuracy_score
 from sklearn.utils import check_consistent_length
 
+from learnpool._utils.parts import keeping_fitted
 from learnpool._utils.progress import Monitor
 from learnpool._utils.validation import check_images, check_same_shape, draw_seed
 from learnpool.backends import Array, to_numpy
-from learnpool.datasets.image_files import are_paths
+from learnpool.datasets.image_files import as_files
 from learnpool.estimators.filling import encoded
-from learnpool.estimators.image_classifier import ImageClassifier, fit_encoded
-from learnpool.estimators.pooling_classifier import LearnedPoolingClassifier
+from learnpool.estimators.image_model import ImageModel, fit_encoded
+from learnpool.estimators.pooling_model import LearnedPooling
 from learnpool.estimators.scoring import shared_scores
 from learnpool.estimators.source import Source
 
@@ -24,7 +24,8 @@ from learnpool.estimators.source import Source
 class Result:
     """A fitted model, its test accuracy and scores (n, classes), and each stage's seconds.
 
-    The stages "dictionary", "encoding" and "predicting" ran once for all of the results.
+    The stages "dictionary", "encoding" and "predicting" ran once for all of the results. For a
+    regressor, ``accuracy`` is R^2 and the scores are standardised.
     """
 
     model: Any
@@ -33,18 +34,25 @@ class Result:
     seconds: dict[str, float]
 
 
-def _settings(leader: Any, classifier: Any) -> dict[str, Any]:
-    if not isinstance(classifier, dict):
-        return {"classifier": classifier}
-    if isinstance(leader, dict):
-        leader, classifier = None, leader | classifier
-    changes = {f"classifier__{k}": v for k, v in classifier.items()}
-    return {"classifier": leader and clone(leader)} | changes
+def variant(model: Any, seed: int, head: Any, leader: Any = None) -> Any:
+    """Return a copy of a model with another head, or with a dict of changes to ``leader``."""
+    name, changes = model._head_name, {}
+    if isinstance(head, dict):
+        leader, head = (None, leader | head) if isinstance(leader, dict) else (leader, head)
+        head, changes = leader and clone(leader), {f"{name}__{k}": v for k, v in head.items()}
+    copy = keeping_fitted(clone(model), model, "encoder")
+    return copy.set_params(random_state=seed, **{name: head}, **changes)
+
+
+def seed_of(model: Any) -> int:
+    """Return the ``random_state`` that a model's variants share."""
+    given = model.random_state
+    return given if isinstance(given, int) else draw_seed(given)
 
 
 def compare_classifiers(
-    model: ImageClassifier,
-    classifiers: Mapping[str, LearnedPoolingClassifier | dict[str, Any] | None],
+    model: ImageModel,
+    classifiers: Mapping[str, LearnedPooling | dict[str, Any] | None],
     train: tuple[Any, ...],
     test: tuple[Any, Any],
 ) -> dict[str, Result]:
@@ -52,21 +60,15 @@ def compare_classifiers(
 
     The results are those of separate fits, but every image is encoded only once. None stands
     for the default classifier, and a dict for the first one with those settings changed. ``train``
-    may have the images' groups as a third item.
+    may have the images' groups as a third item, and their weights as a fourth.
     """
     if not classifiers:
         raise ValueError("classifiers must name at least one classifier.")
     check_consistent_length(getattr(test[0], "copies", test[0]), test[1])
-    if not (isinstance(train[0], Source) or are_paths(train[0]) or are_paths(test[0])):
+    if not isinstance(train[0], Source) and all(as_files(p[0]) is None for p in (train, test)):
         check_same_shape(check_images(test[0]), check_images(train[0]).shape[1:], model, "images")
-    seed = (
-        model.random_state if isinstance(model.random_state, int) else draw_seed(model.random_state)
-    )
-    leader = next(iter(classifiers.values()))
-    models = {
-        name: clone(model).set_params(random_state=seed, **_settings(leader, classifier))
-        for name, classifier in classifiers.items()
-    }
+    seed, leader = seed_of(model), next(iter(classifiers.values()))
+    models = {name: variant(model, seed, head, leader) for name, head in classifiers.items()}
     first = next(iter(models.values()))
     seconds = {}
     with encoded(list(models.values()), *train) as codes:
@@ -74,7 +76,7 @@ def compare_classifiers(
         shared, quiet = job.monitor.seconds, Monitor(job.backend, verbose=0)
         for name, candidate in models.items():
             if isinstance(changes := classifiers[name], dict) and candidate is not first:
-                candidate.set_params(**_settings(first.classifier_, changes))
+                models[name] = candidate = variant(model, seed, changes, first._head_)
             # The first classifier shows each of its stages, and the others one bar each.
             monitor = job.monitor if candidate is first else quiet
             seconds[name] = monitor.seconds = dict(shared)
@@ -84,7 +86,7 @@ def compare_classifiers(
     return {
         name: Result(
             fitted,
-            float(accuracy_score(to_numpy(test[1]), fitted.classes_[score.argmax(axis=1)])),
+            float(fitted._metric(to_numpy(test[1]), fitted._predictions(score))),
             score,
             seconds[name] | predicting,
         )

@@ -1,19 +1,21 @@
 """How much each position of an image contributed to a class's score."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.base import is_regressor
 from sklearn.utils.validation import check_is_fitted
 
 from learnpool._utils.validation import check_images
 from learnpool.backends import Array, Backend, Codes, open_backend, to_numpy
-from learnpool.datasets.image_files import image_sizes, is_path
+from learnpool.datasets.image_files import image_sizes, is_file
 from learnpool.encoding.base import as_encoder
 from learnpool.encoding.geometry import area_shares
 from learnpool.estimators.augmentation import View
-from learnpool.estimators.image_classifier import ImageClassifier
+from learnpool.estimators.image_model import ImageModel
 from learnpool.estimators.inheritance import opened
-from learnpool.estimators.pooling_classifier import LearnedPoolingClassifier
+from learnpool.estimators.pooling_model import LearnedPooling
 from learnpool.estimators.scoring import image_blocks
 from learnpool.layers import Chain, Site, front, shapes
 from learnpool.layers.chain import coverage
@@ -23,7 +25,7 @@ _N_NODES = 32
 
 
 class Evidence(NamedTuple):
-    """``values.sum() + bias`` is the model's score for the class ``label``.
+    """``values.sum() + bias`` is the model's score or number for ``label``.
 
     ``values`` is (height, width). ``bias`` is the score of the training images' mean map.
     """
@@ -34,7 +36,7 @@ class Evidence(NamedTuple):
 
 
 def _of_map(
-    backend: Backend, classifier: LearnedPoolingClassifier, maps: Array, direction: Array
+    backend: Backend, classifier: LearnedPooling, maps: Array, direction: Array
 ) -> tuple[Array, float]:
     """Integrate the gradient for the regions' input, from the mean map to this one."""
     xp, reader = backend.xp, CodeReader(backend, classifier.code_scale_)
@@ -54,12 +56,15 @@ def _of_map(
     return cells.reshape(classifier.map_shape_[:2]), float(to_numpy(scores[0, 0]) @ direction)
 
 
-def _direction(classes: Array, label: Any) -> Array:
-    """With two classes, the score is the difference, as in ``decision_function``."""
-    chosen = np.array([name == label for name in classes.tolist()], float)
+def _direction(model: Any, label: Any) -> tuple[Array, float]:
+    """Return the factors (outputs,) and the offset that give a label's score or number."""
+    chosen = np.array([name == label for name in model._names.tolist()], float)
     if not chosen.any():
-        raise ValueError(f"label must be one of the model's classes_, got {label!r}.")
-    return 2 * chosen - 1 if len(classes) == 2 else chosen
+        raise ValueError(f"label must be one of the model's classes_ or targets, got {label!r}.")
+    if is_regressor(model):
+        return chosen * model.target_scale_, float((chosen * model.target_mean_).sum())
+    # With two classes, the score is the difference, as in decision_function.
+    return (2 * chosen - 1 if len(chosen) == 2 and not model.multilabel_ else chosen), 0.0
 
 
 def _spread(values: Array, size: tuple[int, ...]) -> Array:
@@ -76,33 +81,49 @@ def _unpadded(values: Array, margins: Array) -> Array:
     return values
 
 
+def _batch(image: Any) -> Any:
+    return (
+        [image] if is_file(image) else image[None] if hasattr(image, "shape") else np.array([image])
+    )
+
+
+def evidence_maps(model: ImageModel, pairs: Iterable[tuple[Any, Any]]) -> Iterator[Evidence]:
+    """Yield ``evidence_map`` for each image and label, with one preparation of the encoder."""
+    views, encode = View().oriented(model.orientations_, model.averages_mirrors_), None
+    encoder = as_encoder(model.encoder_)
+    with opened(model) as (backend, _):
+        for image, label in pairs:
+            X, (direction, offset) = _batch(image), _direction(model, label)
+            size = tuple(image_sizes(X)[0]) if is_file(image) else check_images(X).shape[1:3]
+            values, bias = np.zeros(model.image_shape_[:2] or size), 0.0
+            (images,) = image_blocks(model, backend, X)
+            encode = encode or encoder.block_encoder(backend, images).encode
+            for view in views:
+                cells, bias = _of_map(backend, model._head_, encode(view(images)), direction)
+                down, across = encoder.footprints() or map(np.eye, cells.shape)
+                values += view.restored(_spread(down.T @ cells @ across, values.shape)[None])[0]
+            if model.image_format_:
+                values = _unpadded(values, model.image_format_.margins(size))
+            yield Evidence(_spread(values, size) / len(views), bias + offset, label)
+
+
 def evidence_map(model: Any, image: Any, label: Any = None) -> Evidence:
     """Return how much each pixel's position contributed to the score for ``label``.
 
-    ``model`` is a fitted ``ImageClassifier``, and ``image`` one array or path; or it is a
-    ``LearnedPoolingClassifier``, and ``image`` one map. ``label`` is by default the prediction.
+    ``model`` is a fitted model of images, and ``image`` one array or file; or it is a model of
+    maps, and ``image`` one map. ``label`` is a class or tag, by default the likeliest, or one of a
+    regressor's ``target_names_``, by default the first.
 
     The values are integrated gradients, from the mean training map. They add up exactly for a
     linear model, and within the integration's small error for the others.
     """
     check_is_fitted(model)
-    X = [image] if is_path(image) else image[None] if hasattr(image, "shape") else np.array([image])
-    label = model.predict(X)[0] if label is None else label
-    direction = _direction(model.classes_, label)
-    if not isinstance(model, ImageClassifier):
-        with open_backend(model.device, model.n_jobs) as backend:
-            return Evidence(*_of_map(backend, model, model._checked(X), direction), label)
-    size = tuple(image_sizes(X)[0]) if is_path(image) else check_images(X).shape[1:3]
-    views = View().oriented(model.orientations_, model.averages_mirrors_)
-    values, bias = np.zeros(model.image_shape_[:2] or size), 0.0
-    with opened(model) as (backend, _):
-        (images,) = image_blocks(model, backend, X)
-        encoder = as_encoder(model.encoder_)
-        encode = encoder.block_encoder(backend, images).encode
-        for view in views:
-            cells, bias = _of_map(backend, model.classifier_, encode(view(images)), direction)
-            down, across = encoder.footprints() or map(np.eye, cells.shape)
-            values += view.restored(_spread(down.T @ cells @ across, values.shape)[None])[0]
-    if model.image_format_:
-        values = _unpadded(values, model.image_format_.margins(size))
-    return Evidence(_spread(values, size) / len(views), bias, label)
+    if label is None:
+        label = model._names[0 if is_regressor(model) else model._scores(_batch(image)).argmax()]
+    if isinstance(model, ImageModel):
+        (evidence,) = evidence_maps(model, [(image, label)])
+        return evidence
+    direction, offset = _direction(model, label)
+    with open_backend(model.device, model.n_jobs) as backend:
+        values, bias = _of_map(backend, model, model._checked(_batch(image)), direction)
+    return Evidence(values, bias + offset, label)

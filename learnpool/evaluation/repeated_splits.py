@@ -8,6 +8,7 @@ from sklearn.base import BaseEstimator, clone
 
 from learnpool._utils.validation import check_count, draw_seed
 from learnpool.backends import Array, Backend, to_numpy
+from learnpool.datasets.image_files import as_files
 from learnpool.encoding.base import BlockEncoder, Encoder, as_encoder
 from learnpool.estimators.defaults import encoder_for
 from learnpool.estimators.image_classifier import ImageClassifier
@@ -72,7 +73,7 @@ def compare_on_splits(
     Whatever is fitted sees a split's training images alone. Object Bank learns nothing, so its
     responses are also computed once, and its "Released pyramid" is added to the results.
     """
-    paths, y = np.array(list(paths), dtype=object), to_numpy(y)
+    paths, y = as_files(paths), to_numpy(y)
     with opened(model) as (backend, monitor):
         source = Source.learn(backend, monitor, paths, model)
     encoder = configured(model, encoder_for(model, source.shape), 0)
@@ -92,7 +93,7 @@ def compare_on_splits(
             result.model.encoder, result.model.encoder_ = clone(encoder), encoder
         for name, X in features.items():
             fitted = configured(model, flat, draw_seed(model.random_state)).fit(X[train], y[train])
-            scores = fitted._class_scores(X[test])
+            scores = fitted._scores(X[test])
             accuracy = float(np.mean(fitted.classes_[scores.argmax(axis=1)] == y[test]))
             results[name] = Result(fitted, accuracy, scores, {})
         yield results

@@ -59,8 +59,13 @@ def _to_format_2(node: Node, arrays: dict[str, Any]) -> None:
 
 
 def _to_format_3(node: Node, arrays: dict[str, Any]) -> None:
-    if node["class"] == "ImageClassifier" and node["fitted"]:
-        node["fitted"]["orientations_"] = {"tuple": [{"tuple": [False, 0]}]}
+    fitted = node["fitted"]
+    if node["class"] in ("ImageClassifier", "LearnedPoolingClassifier") and fitted:
+        fitted["multilabel_"] = False
+    if node["class"] == "ImageClassifier" and fitted:
+        fitted["orientations_"] = {"tuple": [{"tuple": [False, 0]}]}
+        if fitted["encoder_"]["class"] == "PatchEncoder":
+            fitted["encoder_"]["fitted"]["image_format_"] = fitted["image_format_"]
 
 
 # Each step edits one object in place, from the format of its key to the next.

@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from learnpool import __version__
 from learnpool._utils.files import replacing
+from learnpool._utils.parts import Default
 from learnpool.backends import on_gpu, to_numpy
 from learnpool.encoding import EncoderStack, EncoderUnion, NetworkEncoder, ObjectBank, PatchEncoder
 from learnpool.encoding.descriptors import DESCRIPTORS
@@ -23,9 +25,11 @@ from learnpool.encoding.pixels import PixelScale
 from learnpool.encoding.resizing import ImageFormat
 from learnpool.errors import ModelFileError
 from learnpool.estimators.augmentation import Augmentation
-from learnpool.estimators.defaults import DefaultClassifier, DefaultEncoder
+from learnpool.estimators.defaults import DefaultClassifier, DefaultEncoder, DefaultRegressor
 from learnpool.estimators.image_classifier import ImageClassifier
+from learnpool.estimators.image_regressor import ImageRegressor
 from learnpool.estimators.pooling_classifier import LearnedPoolingClassifier
+from learnpool.estimators.pooling_regressor import LearnedPoolingRegressor
 from learnpool.estimators.recipes import SOLVERS
 from learnpool.io.migrations import FORMAT_VERSION, migrate
 from learnpool.layers import Linear, Mixing, Regions, Scaling, Window
@@ -35,14 +39,16 @@ from learnpool.storage import CodeScale
 from learnpool.training import RegionL2, Smoothness
 
 _ESTIMATORS = (
-    *(FixedPooling, ImageClassifier, LearnedPoolingClassifier),
+    *(FixedPooling, ImageClassifier, ImageRegressor),
+    *(LearnedPoolingClassifier, LearnedPoolingRegressor),
     *(EncoderStack, EncoderUnion, NetworkEncoder, ObjectBank, PatchEncoder),
 )
 _NAMED_PARTS = (DESCRIPTORS, DICTIONARIES, ENCODINGS, POOLING_FUNCTIONS, SOLVERS)
 _CLASSES: tuple[type, ...] = (
     *_ESTIMATORS,
     *(part for table in _NAMED_PARTS for part in table.values()),
-    *(Augmentation, DefaultClassifier, DefaultEncoder, Detectors, ImageFormat),
+    *(Augmentation, DefaultClassifier, DefaultEncoder, DefaultRegressor),
+    *(Detectors, FrozenEstimator, ImageFormat),
     *(Window, Mixing, Regions, Scaling, Linear),
     *(CodeScale, PixelScale, RegionL2, Smoothness, WindowPooling),
 )
@@ -74,15 +80,17 @@ def _describe(value: Any, arrays: dict[str, Any]) -> Any:
     if isinstance(value, np.ndarray):
         if value.dtype == object:
             return {"objects": each(value)}
-        arrays[f"array{len(arrays)}"] = value
-        return {"array": f"array{len(arrays) - 1}"}
+        # An encoder that was reused is both a parameter and a fitted part.
+        key = next((k for k, known in arrays.items() if known is value), f"array{len(arrays)}")
+        arrays[key] = value
+        return {"array": key}
     if isinstance(value, list | tuple):
         return each(value) if isinstance(value, list) else {"tuple": each(value)}
     if isinstance(value, dict):
         return {"dict": each(value.items())}
     if isinstance(value, np.random.RandomState):
         return {"random_state": _describe(value.get_state(), arrays)}
-    if isinstance(value, (*_ESTIMATORS, DefaultClassifier, DefaultEncoder)):
+    if isinstance(value, (*_ESTIMATORS, Default, FrozenEstimator)):
         fitted = {key: item for key, item in vars(value).items() if _is_fitted_name(key)}
         # A cache belongs to the machine that trained, and a file must not choose where to write.
         params = {k: v for k, v in value.get_params(deep=False).items() if k != "memory"}

@@ -23,7 +23,8 @@ class Mixing(Layer):
     root is the square root, which for a rounded code is its byte.
 
     An ``inner`` layer reads another's output. It takes no root, pads ``v`` with zeros to keep the
-    grid, and in training standardises each batch by its own mean and deviation.
+    grid, and in training standardises each batch by its own mean and deviation. ``gains`` are
+    part of ``scale``, and stay so when a new fit measures it again.
     """
 
     weights: Array
@@ -32,11 +33,12 @@ class Mixing(Layer):
     scale: Array
     window: int = 1
     inner: bool = False
+    gains: Array = 1.0
     makes_maps = True
 
     @classmethod
     def start(cls, shape: Shape, n_mixed: int, window: int, inner: bool, seed: int) -> Self:
-        """Return a random layer. Its ``scale`` will multiply the one that it observes."""
+        """Return a random layer, which has yet to observe its input."""
         length = shape[2] * window**2
         weights = np.random.default_rng(seed).standard_normal((length, n_mixed), np.float32)
         bias, mean = np.zeros(n_mixed, np.float32), np.zeros(shape[2], np.float32)
@@ -68,7 +70,7 @@ def with_gains(layers: tuple[Layer, ...], gains: Array) -> tuple[tuple[Layer, ..
     """Give the channels' gains to any first mixing layer. Return those left for the features."""
     for index, layer in enumerate(layers):
         if isinstance(layer, Mixing):
-            changed = replace(layer, scale=gains)
+            changed = replace(layer, gains=gains)
             return (*layers[:index], changed, *layers[index + 1 :]), np.ones(1, np.float32)
     return layers, gains
 
@@ -141,7 +143,7 @@ class _MixingStage(Stage):
             self._standardised(sample, self._mean, self._scale, measure=True)
             if data.dtype == np.uint8:
                 xp.minimum(self._scale, 1 / tuning.LEAST_BYTE_DEVIATION, out=self._scale)
-            self._scale *= self._site.backend.asarray(self._layer.scale)
+            self._scale *= self._site.backend.asarray(np.atleast_1d(self._layer.gains), np.float32)
             blocks = chain(seen, blocks)
         return super().observe(blocks)
 

@@ -1,13 +1,16 @@
-"""Pictures of fitted models. After ``plot``, a display has its ``figure_`` and ``ax_``."""
+"""Pictures of models. After ``plot``, a display has its ``figure_``, and ``ax_`` or ``axes_``."""
 
+from learnpool.plotting.changes import RegionChangeDisplay
+from learnpool.plotting.decisions import PredictionDisplay, ReliabilityDisplay, ThresholdDisplay
 from learnpool.plotting.dictionary import DictionaryDisplay
-from learnpool.plotting.examples import EvidenceDisplay, MistakesDisplay
+from learnpool.plotting.examples import ClassEvidenceDisplay, EvidenceDisplay, MistakesDisplay
 from learnpool.plotting.functions import PoolingFunctionDisplay
 from learnpool.plotting.performance import AccuracyDisplay, ConfusionDisplay, LossCurveDisplay
 from learnpool.plotting.pooling_maps import PoolingMapDisplay
 
 __all__ = [
     "AccuracyDisplay",
+    "ClassEvidenceDisplay",
     "ConfusionDisplay",
     "DictionaryDisplay",
     "EvidenceDisplay",
@@ -15,4 +18,8 @@ __all__ = [
     "MistakesDisplay",
     "PoolingFunctionDisplay",
     "PoolingMapDisplay",
+    "PredictionDisplay",
+    "RegionChangeDisplay",
+    "ReliabilityDisplay",
+    "ThresholdDisplay",
 ]

@@ -7,9 +7,9 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from learnpool.backends import Array, to_numpy
-from learnpool.datasets.image_files import is_path, read_image
+from learnpool.datasets.image_files import is_file, read_image
 from learnpool.encoding.base import Encoder
-from learnpool.estimators.image_classifier import ImageClassifier
+from learnpool.estimators.image_model import ImageModel
 
 PLAIN: dict[str, Any] = {"parse_math": False}
 """Keeps users' text from being read as a formula."""
@@ -27,6 +27,16 @@ def new_axes(ax: Any, size: tuple[float, float]) -> Any:
     return plt.subplots(figsize=size, layout="constrained")[1]
 
 
+def new_panels(n: int, size: tuple[float, float], n_columns: int = 4) -> tuple[Any, list[Any]]:
+    """Return a new figure, and ``n`` axes of that size in rows."""
+    import matplotlib.pyplot as plt
+
+    n_columns = min(n, n_columns)
+    n_rows = -(-n // n_columns)
+    figure = plt.figure(figsize=(n_columns * size[0], n_rows * size[1]), layout="constrained")
+    return figure, [figure.add_subplot(n_rows, n_columns, i + 1) for i in range(n)]
+
+
 def short(name: Any) -> str:
     """Return a name that fits beside a figure."""
     text = " ".join(str(name).encode(errors="replace").decode().split())
@@ -39,7 +49,7 @@ def steps_of(estimator: Any) -> list[Any]:
     check_is_fitted(estimator)
     steps = [s for _, s in estimator.steps] if isinstance(estimator, Pipeline) else [estimator]
     last = steps[-1]
-    return [last.encoder_, last.classifier_] if isinstance(last, ImageClassifier) else steps
+    return [last.encoder_, last._head_] if isinstance(last, ImageModel) else steps
 
 
 def regions_and_encoder(estimator: Any) -> tuple[Any, Any]:
@@ -62,7 +72,7 @@ def drawable(step: Any) -> Encoder:
 def picture(image: Any) -> Array:
     """Return an array or a file as RGB in [0, 1]. All but bytes are stretched to that range."""
     pixels = np.atleast_3d(
-        read_image(image, _LARGEST_PICTURE) if is_path(image) else to_numpy(image)
+        read_image(image, _LARGEST_PICTURE) if is_file(image) else to_numpy(image)
     )
     step = -(-max(pixels.shape[:2]) // _LARGEST_PICTURE)
     low, high = (0, 255) if pixels.dtype == np.uint8 else (float(pixels.min()), float(pixels.max()))

@@ -12,10 +12,10 @@ _MOST_NUMBERED, _MOST_NAMED, _MOST_PAIRS = 16, 100, 25
 
 
 class AccuracyDisplay:
-    """Accuracies as fractions, by name. The first is set off from the others."""
+    """Scores as fractions, or their intervals, by name. The first is set off from the others."""
 
-    def __init__(self, accuracies: Mapping[str, float]) -> None:
-        self.accuracies = accuracies
+    def __init__(self, accuracies: Mapping[str, Any], measure: str = "Accuracy") -> None:
+        self.accuracies, self.measure = accuracies, measure
 
     @classmethod
     def from_results(cls, results: Mapping[str, Any], *, ax: Any = None) -> Self:
@@ -26,11 +26,14 @@ class AccuracyDisplay:
         """Draw on ``ax``, or on a new figure."""
         n = len(self.accuracies)
         ax = new_axes(ax, (7, 0.9 + 0.4 * n))
-        percentages = [100 * accuracy for accuracy in self.accuracies.values()]
-        bars = ax.barh(range(n), percentages, color=["C0"] + ["0.7"] * (n - 1))
-        ax.bar_label(bars, fmt="%.2f", padding=3)
+        each = [np.broadcast_to(score, 3) for score in self.accuracies.values()]
+        values, lows, highs = 100 * np.clip(np.transpose(each), -1, 1)
+        ax.barh(range(n), values, color=["C0"] + ["0.7"] * (n - 1))
+        ax.hlines(range(n), lows, highs, color="black")
+        for line, (value, high) in enumerate(zip(values, highs, strict=True)):
+            ax.text(max(high, 0) + 1, line, f"{value:.{1 if high > value else 2}f}", va="center")
         ax.set_yticks(range(n), map(str, self.accuracies), **PLAIN)
-        ax.set(xlim=(0, 112), xticks=range(0, 101, 20), ylim=(n - 0.4, -0.6), xlabel="Accuracy (%)")
+        ax.set(xlim=(min(0, *lows), 112), ylim=(n - 0.4, -0.6), xlabel=f"{self.measure} (%)")
         ax.spines[["top", "right"]].set_visible(False)
         self.ax_, self.figure_ = ax, ax.figure
         return self

@@ -22,7 +22,7 @@ _INCHES_PER_TILE = 0.5
 _TILES_PER_LETTER = 0.13
 _MOST_CHANNELS = 256
 _STRONGEST = 3
-_LARGEST_SHARED = 3
+_LARGEST_SHARED, _LEAST_WIDTH = 3, 12
 
 
 def _atoms(encoder: Any, owner: Any, channels: Array) -> Array:
@@ -113,10 +113,13 @@ class PoolingMapDisplay:
         tile = float(np.clip(cols / rows, 0.4, 2.5))
         atom = 0 if self.atoms is None else self.atoms.shape[2] / self.atoms.shape[1]
         first = label_width + (atom and atom + 2 * _GAP)
-        entry = first + n_regions * (tile + _GAP)
+        alike = self.shared is not None and np.allclose(
+            self.weights, self.shared[..., None], 0, 1e-3
+        )
+        entry = first + (not alike) * n_regions * (tile + _GAP)
         n_columns = int(np.clip(round((1.8 * n_shown / entry) ** 0.5), 1, n_shown))
         n_lines = -(-n_shown // n_columns)
-        width, height = n_columns * entry, n_lines * (1 + _GAP)
+        width, height = max(n_columns * entry, _LEAST_WIDTH * alike), n_lines * (1 + _GAP)
         zoom = min(_LARGEST_SHARED, width / (n_regions * (tile + _GAP)))
         top = _GAP + (0 if self.shared is None else zoom + 1)
         size = (_INCHES_PER_TILE * width + 1.2, max(_INCHES_PER_TILE * (height + top) + 0.6, 2))
@@ -133,7 +136,9 @@ class PoolingMapDisplay:
 
         if self.shared is not None:
             ax.text(width / 2, 0.5 - top, "Shared by all channels", ha="center", size=9)
-            draw(self.shared, (width - zoom * n_regions * (tile + _GAP)) / 2, 0.7 - top, zoom)
+            image = draw(
+                self.shared, (width - zoom * n_regions * (tile + _GAP)) / 2, 0.7 - top, zoom
+            )
         for index, label in enumerate(labels):
             x, y = index // n_lines * entry, index % n_lines * (1 + _GAP)
             ax.text(
@@ -142,7 +147,8 @@ class PoolingMapDisplay:
             if self.atoms is not None:
                 extent = (x + label_width, x + label_width + atom, y + 1, y)
                 ax.imshow(self.atoms[index], extent=extent, interpolation="nearest")
-            image = draw(self.weights[..., index], x + first, y)
+            if not alike:
+                image = draw(self.weights[..., index], x + first, y)
         what = (
             "Mixed channel, its strongest atoms,"
             if atom > 1
@@ -150,7 +156,8 @@ class PoolingMapDisplay:
             if atom
             else "Channel"
         )
-        ax.set(xlim=(0, width), ylim=(height, -top), title=f"{what} and where it is pooled")
+        title = "Every channel is pooled alike" if alike else f"{what} and where it is pooled"
+        ax.set(xlim=(0, width), ylim=(height, -top), title=title)
         ax.set_axis_off()
         ax.figure.colorbar(image, ax=ax, label="pooling weight", shrink=0.7, pad=0.02)
         self.ax_, self.figure_ = ax, ax.figure

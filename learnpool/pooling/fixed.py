@@ -16,7 +16,7 @@ from learnpool._utils.validation import (
     draw_seed,
 )
 from learnpool.backends import Array, open_backend, to_numpy
-from learnpool.pooling.features import pooled_features, units_of
+from learnpool.pooling.features import in_units, pooled_features
 from learnpool.pooling.functions import PoolingFunction
 from learnpool.pooling.layouts import make_regions, positions_first
 from learnpool.pooling.trainable import POOLING_FUNCTIONS
@@ -90,8 +90,8 @@ class FixedPooling(ClassNamePrefixFeaturesOutMixin, TransformerMixin, HasParts):
         with open_backend(self.device, self.n_jobs) as backend:
             weights, scale = self.pooling_weights_, self.code_scale_
             pool = Pool(backend, self.pooling_, weights=positions_first(backend, weights))
-            units = units_of(scale, weights, self.pooling_)
-            return pooled_features(backend, maps, scale, lambda codes: pool(codes)[0], units)
+            pooler = in_units(backend, lambda codes: pool(codes)[0], scale, weights, self.pooling_)
+            return pooled_features(backend, maps, scale, pooler)
 
     def _check_state(self) -> None:
         """Refuse fitted arrays that do not fit one another."""

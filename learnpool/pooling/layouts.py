@@ -6,7 +6,7 @@ import numpy as np
 
 from learnpool._utils.validation import check_choice, check_count, check_pair
 from learnpool.backends import Array, Backend, to_numpy
-from learnpool.encoding.geometry import area_shares
+from learnpool.encoding.geometry import area_shares, resampled
 from learnpool.pooling.functions import PoolingFunction
 
 LAYOUTS = ("whole", "grid", "quadrants", "pyramid", "soft", "random")
@@ -69,14 +69,14 @@ def make_regions(
 def _check_weights(name: str, layout: Any, map_shape: tuple[int, ...]) -> Array:
     given = to_numpy(layout).astype(np.float32)
     weights = given[..., None] if given.ndim == 3 else given
-    if not weights.size or weights.shape[1:] not in (map_shape, (*map_shape[:2], 1)):
+    if not weights.size or weights.shape[3:] not in (map_shape[2:], (1,)):
         raise ValueError(
-            f"{name} must be one of {LAYOUTS}, or weights of shape (regions, "
-            f"{', '.join(map(str, map_shape))}) with or without the last axis, got {given.shape}."
+            f"{name} must be one of {LAYOUTS}, or weights of shape (regions, rows, cols, "
+            f"{map_shape[2]}) with or without the last axis, got {given.shape}."
         )
     if not (weights.min() >= 0 and weights.max() <= 1):
         raise ValueError(f"{name} must lie in [0, 1], got {weights.min()} to {weights.max()}.")
-    return weights
+    return resampled(weights, map_shape[:2]).clip(0, 1)
 
 
 def positions_first(backend: Backend, regions: Array) -> Array:

@@ -37,7 +37,8 @@ def digest(images: Array) -> str:
     if hasattr(images, "paths"):
         return str(joblib.hash((digest(images.paths), images.format)))
     if images.dtype == object:
-        return str(joblib.hash([joblib.hash(Path(path).read_bytes()) for path in images]))
+        contents = (i if hasattr(i, "mode") else Path(i).read_bytes() for i in images)
+        return str(joblib.hash(list(map(joblib.hash, contents))))
     images = to_numpy(images) if on_gpu(images) else images
     return str(joblib.hash(np.ascontiguousarray(images)))
 

@@ -31,8 +31,8 @@ _BLEMISHED_SHARE = 0.4
 _N_TREES, _N_COMPARED, _N_TREE_AXES = 5, 128, 12
 
 
-def find_equal(array: Array) -> Array:
-    """Return, for each of ``array`` (n, ...), the index of the first that has the same values."""
+def content_keys(array: Array) -> Array:
+    """Return a hash of some values of each of ``array`` (n, ...)."""
     n, shape, xp = len(array), array.shape[1:], namespace(array)
     rng = np.random.default_rng(0)
     places = np.unravel_index(rng.integers(math.prod(shape), size=_SAMPLED_VALUES), shape)
@@ -43,8 +43,13 @@ def find_equal(array: Array) -> Array:
         # Adding 0 gives -0.0 the bits of 0.0.
         bits = (to_numpy(array[(block, *columns)]).astype(np.float64) + 0).view(np.uint64)
         keys[block] = (bits ^ (bits >> 32)) @ factors
-    _, key, counts = np.unique(keys, return_inverse=True, return_counts=True)
-    first, seen = np.arange(n), dict[bytes, int]()
+    return keys
+
+
+def find_equal(array: Array) -> Array:
+    """Return, for each of ``array`` (n, ...), the index of the first that has the same values."""
+    _, key, counts = np.unique(content_keys(array), return_inverse=True, return_counts=True)
+    first, seen = np.arange(len(array)), dict[bytes, int]()
     for index in np.flatnonzero(counts[key] > 1).tolist():
         # Adding False does that too, in any type.
         digest = hashlib.sha256((to_numpy(array[index]) + False).tobytes()).digest()

@@ -10,7 +10,7 @@ from learnpool._utils.progress import Monitor
 from learnpool.backends import Array, Backend
 from learnpool.storage import Budget, CodeStore
 from learnpool.training.splitting import Splitter
-from learnpool.training.targets import Classes
+from learnpool.training.targets import Targets
 from learnpool.training.variations import Variations
 
 
@@ -47,7 +47,7 @@ class TrainingSet:
 
     store: CodeStore
     rows: Array
-    targets: Classes
+    targets: Targets
     groups: Array
     n_train: int
     variations: Variations = field(default_factory=Variations)
@@ -60,12 +60,12 @@ class TrainingSet:
     @property
     def can_choose(self) -> bool:
         """Whether every class is among the validation images, so that no choice overlooks one."""
-        return bool(np.isin(self.targets.strata, self.targets.strata[self.n_train :]).all())
+        return bool(np.isin(strata := self.targets.strata, strata[self.n_train :]).all())
 
     @property
     def n_outputs(self) -> int:
         """The number of scores of an image."""
-        return len(self.targets.prior())
+        return len(self.targets.names)
 
     def blank(self, backend: Backend) -> Array:
         """Return the mean of each channel, as it is stored."""
@@ -77,11 +77,18 @@ class TrainingSet:
         """Return the splitter of these images."""
         return Splitter(self.targets.strata, self.groups, seed)
 
+    def _chosen(self, images: Array, n_train: int) -> "TrainingSet":
+        arrays = {name: getattr(self, name)[images] for name in ("rows", "targets", "groups")}
+        return replace(self, **arrays, n_train=n_train)
+
+    def split_anew(self, seed: int) -> "TrainingSet":
+        """Return the same images in the order of ``split``."""
+        return self._chosen(*split(self.targets.strata, self.groups, seed))
+
     def take(self, train: Array, validation: Array = ()) -> "TrainingSet":
         """Return the images of a mask for training, and those of another for validation."""
         chosen = np.concatenate([np.flatnonzero(train), np.flatnonzero(validation)])
-        arrays = {name: getattr(self, name)[chosen] for name in ("rows", "targets", "groups")}
-        return replace(self, **arrays, n_train=int(train.sum()))
+        return self._chosen(chosen, int(train.sum()))
 
     def with_validation(self, n_images: int, seed: int) -> "TrainingSet":
         """Return the same images, with about ``n_images`` held out, or none if fewer are."""

@@ -86,7 +86,7 @@ class LinearProblem:
         self, backend: Backend, table: Table, data: TrainingSet, loss: Loss, seed: int
     ) -> None:
         self._backend, self._table, self._loss = backend, table, loss
-        self._labels = backend.asarray(data.targets.values)
+        self._labels = backend.asarray(data.targets.packed())
         self._block_size = max(256, backend.block_bytes // (4 * table.shape[1]))
         sample = backend.asarray(table.read(slice(0, min(tuning.FINAL_SAMPLE_SIZE, data.n_train))))
         self._covariance = Covariance(backend, sample[None], tuning.FINAL_RANK, seed)
@@ -205,7 +205,7 @@ def fit_final(
         def attempt(alpha: float, start: Array) -> _Trial:
             found, _ = problem.solve(start, data.n_train, alpha, _SEARCH_TOLERANCE)
             scores = problem.scores(found, data.n_train)
-            least, _ = data.targets[data.n_train :].calibrate(scores)
+            least = data.targets[data.n_train :].least_loss(scores)
             return _Trial(least, scores, alpha, found)
 
         best = attempt(alpha, solution)

@@ -13,8 +13,10 @@ from learnpool.layers.mixing import with_gains
 from learnpool.training.data import Job, TrainingSet
 from learnpool.training.final import fill_features, fit_final
 from learnpool.training.groups import Trained, learn_layers
+from learnpool.training.objective import Objective
 from learnpool.training.recipe import Recipe
 from learnpool.training.shared import learn_shared
+from learnpool.training.targets import Calibration
 
 _MEAN_MAP_IMAGES = 512
 
@@ -43,6 +45,9 @@ def _fit_once(
         trained = Trained(layers, losses, np.empty(0))
     if recipe.trains:
         trained = learn_layers(job, replace(recipe, layers=trained.layers), data)
+    elif recipe.depth:  # Another model's mixing layers need only the scale of these codes.
+        (objective := Objective(backend, data, recipe, 1)).observe()
+        trained = trained._replace(layers=tuple(stage.export() for stage in objective.kept))
     # Rounded weights would shift a nearly constant feature by many of its deviations.
     pooler = Chain(trained.layers, Site(backend, data.store.map_shape))
     n_features = recipe.n_features * recipe.n_channel_splits
@@ -50,7 +55,11 @@ def _fit_once(
         with monitor.stage("pooling", n) as advance:
             scaling = fill_features(backend, data, pooler, recipe.root, gains, table, advance)
         with monitor.stage("classifier"):
-            alpha = recipe.penalty(n_features, data.n_train, data.n_outputs, at_end=True)
+            alpha = recipe.penalty(n_features, data.n_train, data.targets, at_end=True)
+            # Layers that were trained on an image would flatter its error when it is left out.
+            honest = refit and not (search or (recipe.depth and recipe.trains))
+            if recipe.final_alpha == "auto" and honest and n <= tuning.MOST_IMAGES_TO_LEAVE_OUT:
+                alpha = data.targets.tuned_penalty(lambda: to_numpy(table.read(slice(0, n))), alpha)
             loss = data.targets.loss(backend, recipe.label_smoothing, recipe.loss)
             final = fit_final(backend, table, data, loss, alpha, recipe.seed, search, refit)
     return trained._replace(layers=(*trained.layers, scaling)), *final
@@ -62,35 +71,28 @@ def held_out_scores(job: Job, recipe: Recipe, data: TrainingSet) -> Array:
     return _fit_once(quiet, replace(recipe, early_stopping=False), data, False, refit=False)[2]
 
 
-def _are_enough(mistakes: Array) -> bool:
+def _are_enough(errors: Array) -> bool:
     """Tell whether held-out images give their accuracy closely."""
-    n = len(mistakes)
-    return n >= tuning.FEWEST_JUDGED and mistakes.std() <= tuning.JUDGED_ERROR * n**0.5
+    n = len(errors)
+    return n >= tuning.FEWEST_JUDGED and errors.std() <= tuning.JUDGED_ERROR * n**0.5
 
 
-def _temperature(job: Job, recipe: Recipe, data: TrainingSet, scores: Array) -> float:
+def _calibration(job: Job, recipe: Recipe, data: TrainingSet, scores: Array) -> Calibration:
     """Calibrate on the validation images and, while they are too few, on folds of the others.
 
     Each fold is trained anew, because no layer may have seen the images that judge it.
     """
     judged, n, growths = np.arange(data.n_train, len(data.rows)), len(data.rows), []
     for held in data.splitter(recipe.seed + 1).folds(tuning.N_CALIBRATION_FOLDS):
-        if _are_enough(data.targets[judged].mistakes(scores)) or n < tuning.FEWEST_TO_CALIBRATE:
+        if _are_enough(data.targets[judged].errors(scores)) or n < tuning.FEWEST_TO_CALIBRATE:
             break
         held[data.n_train :] = False
         if held.any():
             growths.append(n / (n - held.sum()))
             more = held_out_scores(job, recipe, data.take(~held, held))
             scores, judged = np.concatenate([scores, more]), np.append(judged, np.flatnonzero(held))
-    targets = data.targets[judged]
-    if len(np.unique(targets.strata)) < 2:
-        return 1.0
-    _, temperature = targets.calibrate(scores)
-    return (
-        targets.extrapolate(scores, temperature, float(np.mean(growths)))
-        if growths
-        else temperature
-    )
+    growth = float(np.mean(growths or 1))
+    return data.targets[judged].calibration(scores, growth) if len(judged) else Calibration()
 
 
 def _mean_map(job: Job, data: TrainingSet, layers: tuple[Layer, ...]) -> Array:
@@ -115,11 +117,12 @@ def fit_model(job: Job, recipe: Recipe, data: TrainingSet) -> Fitted:
     needs = recipe.needs(job.backend, len(data.rows), data.store.map_shape, data.n_outputs)
     with job.budget.work_space(needs.work):
         (layers, *curves), linear, scores = _fit_once(job, recipe, data, search, refit=True)
-        mean_map, temperature = _mean_map(job, data, front(layers)), 1.0
+        mean_map, calibration = _mean_map(job, data, front(layers)), Calibration()
         if calibrates:
             with job.monitor.stage("calibrating"):
                 n_passes = len(curves[0]) if recipe.early_stopping else recipe.max_iter
                 settled = replace(recipe, max_iter=n_passes, final_alpha=linear.alpha)
-                temperature = _temperature(job, settled, data, scores)
-    linear = Linear(linear.coef / temperature, linear.intercept / temperature, linear.alpha)
+                calibration = _calibration(job, settled, data, scores)
+    temperature, intercept = calibration.temperature, calibration(linear.intercept)
+    linear = Linear(linear.coef / temperature, intercept.astype(np.float32), linear.alpha)
     return Fitted((*layers, linear), temperature, mean_map, *curves)

@@ -1,27 +1,28 @@
-"""Losses on class scores."""
+"""Losses on scores."""
 
 from abc import ABC, abstractmethod
 
 import numpy as np
+from scipy.special import expit
 
 from learnpool.backends import Array, Backend
 
 
 class Loss(ABC):
-    """A sum over images, each weighted by its class."""
+    """A weighted sum over images. ``prior`` holds the scores of a model that knows nothing."""
 
     curvature: float
     """The typical second derivative for one score, which preconditioners assume."""
 
-    def __init__(self, backend: Backend, class_weights: Array, label_smoothing: float) -> None:
+    def __init__(self, backend: Backend, prior: Array, label_smoothing: float) -> None:
         self._xp = backend.xp
-        self._weights = backend.asarray(class_weights[:, None], np.float32)
-        self._classes = backend.xp.arange(len(class_weights))
+        self._classes = backend.xp.arange(len(prior), dtype=np.float32)
+        self._shares = backend.asarray(expit(prior), np.float32)
         self._smoothing = float(label_smoothing)
 
     @abstractmethod
-    def __call__(self, scores: Array, labels: Array) -> tuple[Array, Array]:
-        """Return each group's float64 loss, and its gradient, for scores (groups, n, classes)."""
+    def __call__(self, scores: Array, packed: Array) -> tuple[Array, Array]:
+        """Return each group's float64 loss, and its gradient, for scores (groups, n, outputs)."""
 
 
 class Softmax(Loss):
@@ -31,10 +32,10 @@ class Softmax(Loss):
     def curvature(self) -> float:  # type: ignore[override]
         return 0.5 / len(self._classes)
 
-    def __call__(self, scores: Array, labels: Array) -> tuple[Array, Array]:
-        xp, weights = self._xp, self._weights[labels]
+    def __call__(self, scores: Array, packed: Array) -> tuple[Array, Array]:
+        xp, weights = self._xp, packed[:, 1:]
         rest = self._smoothing / len(self._classes)
-        is_label = labels[:, None] == self._classes
+        is_label = packed[:, :1] == self._classes
         targets = xp.where(is_label, np.float32(1 - self._smoothing + rest), np.float32(rest))
         targets *= weights
         shifted = scores - scores.max(axis=2, keepdims=True)
@@ -49,12 +50,38 @@ class SquaredHinge(Loss):
 
     curvature = 0.3
 
-    def __call__(self, scores: Array, labels: Array) -> tuple[Array, Array]:
-        xp, weights = self._xp, self._weights[labels]
-        signs = xp.where(labels[:, None] == self._classes, np.float32(1), np.float32(-1))
+    def __call__(self, scores: Array, packed: Array) -> tuple[Array, Array]:
+        xp, weights = self._xp, packed[:, 1:]
+        signs = xp.where(packed[:, :1] == self._classes, np.float32(1), np.float32(-1))
         slack = xp.maximum(1 - signs * scores, 0)
         loss = (weights * slack * slack).sum(axis=(1, 2), dtype=np.float64)
         return loss, -2 * weights * signs * slack
+
+
+class Logistic(Loss):
+    """A cross-entropy for each tag, whose labels are smoothed towards its share of the images."""
+
+    curvature = 0.1
+
+    def __call__(self, scores: Array, packed: Array) -> tuple[Array, Array]:
+        xp, n_tags = self._xp, len(self._classes)
+        goals = (1 - self._smoothing) * packed[:, :n_tags] + self._smoothing * self._shares
+        weights, small = packed[:, n_tags:], xp.exp(-xp.abs(scores))
+        each = xp.maximum(scores, 0) + xp.log(1 + small) - goals * scores
+        probabilities = xp.where(scores > 0, np.float32(1), small) / (1 + small)
+        loss = (weights * each).sum(axis=(1, 2), dtype=np.float64)
+        return loss, weights * (probabilities - goals)
+
+
+class SquaredError(Loss):
+    """Half the squared error."""
+
+    curvature = 1.0
+
+    def __call__(self, scores: Array, packed: Array) -> tuple[Array, Array]:
+        errors = scores - packed[:, :-1]
+        slopes = packed[:, -1:] * errors
+        return (slopes * errors).sum(axis=(1, 2), dtype=np.float64) / 2, slopes
 
 
 LOSSES: dict[str, type[Loss]] = {"softmax": Softmax, "squared_hinge": SquaredHinge}

@@ -33,7 +33,7 @@ class Objective:
         span = np.ones(n_channels) if recipe.depth else data.store.scale.span
         units = np.tile(np.nan_to_num(span, posinf=0) ** (1 / recipe.root), n_regions)
         prior = data.targets[: data.n_train].prior()
-        alpha = recipe.penalty(len(units) // n_groups, data.n_train, len(prior), at_end=False)
+        alpha = recipe.penalty(len(units) // n_groups, data.n_train, data.targets, at_end=False)
         head = (
             Scaling(recipe.root, 0 * units, units, recipe.standardize),
             Linear(np.zeros((len(prior), len(units))), prior, alpha),
@@ -56,7 +56,7 @@ class Objective:
     ) -> Iterator[tuple[Codes, Array]]:
         """Yield the codes and targets of ``images[part]`` for each part. ``rng`` varies them."""
         backend, data, rows = self.backend, self.data, self.data.rows[images]
-        values = backend.asarray(data.targets.values[images])
+        values = backend.asarray(data.targets[images].packed())
         if rng is None or data.variations == Variations():
             codes = data.store.batches(backend, rows, parts)
         else:

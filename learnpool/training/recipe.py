@@ -11,6 +11,7 @@ from learnpool.layers.penalties import Penalty
 from learnpool.storage import Needs
 from learnpool.training import final
 from learnpool.training.solvers import lbfgs
+from learnpool.training.targets import Targets
 
 
 @dataclass(frozen=True)
@@ -50,12 +51,12 @@ class Recipe:
         """The least and the most images in a batch, unless the solver is told."""
         return tuning.DEEP_BATCH_SIZES if self.depth > 1 else tuning.BATCH_SIZES
 
-    def penalty(self, n_features: int, n_images: int, n_outputs: int, *, at_end: bool) -> float:
+    def penalty(self, n_features: int, n_images: int, targets: Targets, *, at_end: bool) -> float:
         """Return ``alpha`` as a number, in training or for the final classifier."""
         given = self.final_alpha if at_end else self.alpha
-        factor = tuning.ALPHAS[min(self.depth, 2)][at_end]
-        if at_end and not self.depth and n_images < n_features:
-            factor *= tuning.ALPHA_CLASSES / n_outputs
+        depth = self.depth * self.trains  # Another model's layers have not seen these images.
+        factor = tuning.ALPHAS[min(depth, 2)][at_end]
+        factor *= targets.penalty_factor(at_end and not depth and n_images < n_features)
         return float(factor * n_features**0.5 / n_images if given == "auto" else given)
 
     def needs(

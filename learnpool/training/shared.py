@@ -89,10 +89,12 @@ class _Objective:
         rows, whole = data.rows[images], [slice(None)]
         (codes,) = data.variations.varied(backend, data.store, rows, whole, self._blank, self._rng)
         (features,), backward = self._chain.forward(codes, training=True)
-        targets = backend.asarray(data.targets[images].centred())
-        tiled = backend.asarray(np.tile(gains, len(maps)), np.float32)
-        loss, slopes, for_noise = surprise(backend, features * tiled, targets, noise)
-        slopes *= tiled
+        some = data.targets[images]
+        roots = np.sqrt(some.weights / some.weights.mean(), dtype=np.float32)[:, None]
+        factors = backend.asarray(roots) * backend.asarray(np.tile(gains, len(maps)))
+        targets = backend.asarray(roots * some.centred())
+        loss, slopes, for_noise = surprise(backend, features * factors, targets, noise)
+        slopes *= factors
         for_gains = to_numpy(backend.xp.einsum("nf,nf->f", slopes, features))
         for_gains = for_gains.reshape(len(maps), -1).sum(axis=0)
         for_gains -= gains**2 * for_gains.mean()

@@ -8,6 +8,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from sklearn.utils import column_or_1d
 
+from learnpool._utils.validation import check_length
 from learnpool.backends import Array, on_gpu, to_numpy
 
 
@@ -16,8 +17,7 @@ def join_groups(copies: Array, groups: Any) -> Array:
     if groups is None:
         return copies
     names = column_or_1d(to_numpy(groups) if on_gpu(groups) else groups)
-    if len(names) != len(copies):
-        raise ValueError(f"X has {len(copies)} samples, but groups has {len(names)} entries.")
+    check_length("groups", names, len(copies))
     numbers: dict[Any, int] = {}
     given = np.array([numbers.setdefault(name, len(numbers)) for name in names.tolist()])
     # NaN differs from itself, and pandas' NA has no truth value.

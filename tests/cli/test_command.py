@@ -57,7 +57,7 @@ def test_run_digits(learnpool, capsys, digits):
     assert f"{metrics['accuracy']:.2%}" in output.out
     assert "encoding" in output.err
     assert (folder / "maps.png").read_bytes().startswith(b"\x89PNG")
-    assert (folder / "report.html").read_text().count('src="data:image/png') == 7
+    assert (folder / "report.html").read_text().count('src="data:image/png') == 11
     assert load(folder / "model.npz").score(*digits[2:]) > 0.98
 
 
@@ -120,7 +120,7 @@ def test_fit_predict_and_plot(learnpool, capsys):
         == 0
     )
     output, page = capsys.readouterr(), Path("my.html").read_text(encoding="utf-8")
-    assert "Balanced accuracy 100.00%" in output.out
+    assert "Balanced accuracy 100.0% (" in output.out
     assert all(name in output.out for name in names)
     assert "shrinking 16 of 16" in output.err
     assert ("&lt;b&gt;é" in page, "<b>" in page, "http" in page.replace("base64", "")[:900]) == (
@@ -148,7 +148,7 @@ def test_a_test_folder_is_only_scored(learnpool, capsys):
     for path in Path("data/test").glob("*/*"):  # Otherwise they are copies of training images.
         Image.open(path).crop((1, 1, 38, 29)).save(path)
     assert learnpool("fit", "data") == 0
-    assert "Balanced accuracy 0.00%, accuracy 0.00%, on 6 test" in capsys.readouterr().out
+    assert "accuracy 0.0% (0.0 to 45.9), on 6 test" in capsys.readouterr().out
     assert load("model.npz").classes_.tolist() == ["flat", "upright"]
 
 

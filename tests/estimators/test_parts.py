@@ -14,7 +14,7 @@ from learnpool import (
     save,
 )
 from learnpool.encoding import KMeans, SoftThreshold
-from learnpool.estimators.defaults import default_classifiers, default_encoder
+from learnpool.estimators.defaults import default_encoder, default_heads
 from learnpool.estimators.recipes import recipe_of
 from learnpool.pooling import LearnedNorm, SmoothMax, WindowPooling
 from learnpool.training import SGD
@@ -88,7 +88,7 @@ def test_a_search_reaches_the_parts_of_parts(digits):
 )
 def test_the_default_takes_depth_where_the_data_bears_it(counts, side, changes, expected):
     y = np.repeat(np.arange(len(counts)), counts)
-    first, *_ = default_classifiers(Classes.of(y, len(y)), (side, side, 20), **changes)
+    first, *_ = default_heads(Classes.of(y, len(y)), (side, side, 20), **changes)
     assert first.n_mixed_channels == expected
     recipe_of(first, (side, side, 20), Classes.of(y, len(y)), seed=0)
 
@@ -99,6 +99,6 @@ def test_the_default_takes_depth_where_the_data_bears_it(counts, side, changes, 
 )
 def test_wide_maps_are_mixed_into_few_channels_unless_classes_are_many(counts, expected):
     y = np.repeat(np.arange(len(counts)), counts)
-    first, *rivals = default_classifiers(Classes.of(y, len(y)), (9, 9, 1280))
+    first, *rivals = default_heads(Classes.of(y, len(y)), (9, 9, 1280))
     assert (first.n_regions, first.n_mixed_channels) == expected
     assert "whole" in [rival.init_regions for rival in rivals]

@@ -8,7 +8,14 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from learnpool import FixedPooling, ImageClassifier, LearnedPoolingClassifier, PatchEncoder
+from learnpool import (
+    FixedPooling,
+    ImageClassifier,
+    ImageRegressor,
+    LearnedPoolingClassifier,
+    LearnedPoolingRegressor,
+    PatchEncoder,
+)
 
 
 def as_images(adapter, X, reset):
@@ -50,6 +57,7 @@ class FlatClassifier(ClassifierMixin, BaseEstimator):
     [
         (LearnedPoolingClassifier(), 55),
         (LearnedPoolingClassifier(pooling="max", channel_batch_size=2, max_iter=3), 55),
+        (LearnedPoolingRegressor(), 55),
         (FixedPooling(), 40),
         (FlatEncoder(), 40),
         (FlatClassifier(), 50),
@@ -64,7 +72,9 @@ def test_estimator_checks(estimator, at_least):
     assert sum(r["status"] == "passed" for r in results) >= at_least
 
 
-@pytest.mark.parametrize("estimator", [PatchEncoder(), ImageClassifier()], ids=str)
+@pytest.mark.parametrize(
+    "estimator", [PatchEncoder(), ImageClassifier(), ImageRegressor()], ids=str
+)
 def test_image_estimators_follow_the_parameter_conventions(estimator):
     name = type(estimator).__name__
     estimator_checks.check_no_attributes_set_in_init(name, estimator)

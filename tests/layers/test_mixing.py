@@ -27,7 +27,7 @@ from learnpool.backends.cpu.convolution import ByteConvolution
 from learnpool.backends.cpu.simd import FEATURES
 from learnpool.estimators.augmentation import View
 from learnpool.estimators.filling import encoded
-from learnpool.estimators.image_classifier import fit_encoded
+from learnpool.estimators.image_model import fit_encoded
 from learnpool.layers import Mixing, Site
 
 

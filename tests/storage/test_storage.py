@@ -11,7 +11,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 from learnpool import ImageClassifier, LearnedPoolingClassifier, PatchEncoder
 from learnpool.backends import open_backend, to_numpy
-from learnpool.estimators.pooling_classifier import needs_of
+from learnpool.estimators.pooling_model import needs_of
 from learnpool.storage import CodeScale, budget
 from learnpool.storage.codes import CodeReader
 from learnpool.storage.tables import FileTable

@@ -52,7 +52,11 @@ def test_value_and_gradients(backend, function, root, standardize, n_groups):
         init_regions=weights,
     )
     data = TrainingSet(
-        store, np.arange(12), Classes(np.arange(3), labels, class_weights), np.arange(12), 12
+        store,
+        np.arange(12),
+        Classes(np.arange(3), labels, np.ones(12), class_weights),
+        np.arange(12),
+        12,
     )
     objective = Objective(
         backend, data, recipe_of(model, (3, 2, 4), data.targets, seed=0), n_groups

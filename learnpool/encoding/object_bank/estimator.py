@@ -12,7 +12,7 @@ from learnpool._utils.parts import HasParts
 from learnpool._utils.progress import Advance, Monitor, ignore
 from learnpool._utils.validation import check_images, check_pair
 from learnpool.backends import Array, Backend, open_backend, to_numpy
-from learnpool.datasets.image_files import are_paths, image_sizes, read_image
+from learnpool.datasets.image_files import as_files, image_sizes, is_file, read_image
 from learnpool.encoding.base import BlockEncoder, Encoder
 from learnpool.encoding.object_bank.detectors import N_COMPONENTS, Detectors, read_detectors
 from learnpool.encoding.object_bank.hog import N_LEVELS, hog_pyramid
@@ -108,8 +108,8 @@ class ObjectBank(Encoder, TransformerMixin, HasParts):
 
     def maps_and_pyramid(self, images: Any) -> tuple[Array, Array]:
         """Return ``transform`` and ``pyramid_features``, for the time of one."""
-        if are_paths(images):
-            image_sizes(images := list(images))
+        if (files := as_files(images)) is not None:
+            image_sizes(images := files)
         elif not isinstance(images, list | tuple) or not images:
             images = check_images(images)
         with (
@@ -139,7 +139,7 @@ class ObjectBank(Encoder, TransformerMixin, HasParts):
             return np.concatenate([grid_bins(sides, shape[axis]), pyramid_bins(sides)], axis=1)
 
         def describe_all(images: Any) -> tuple[Array, Array]:
-            maps, from_files = np.empty((len(images), *shape), np.float32), are_paths(images)
+            maps, from_files = np.empty((len(images), *shape), np.float32), is_file(images[0])
             pyramids = np.empty(
                 (len(images), shape[2], sum(s * s for s in PYRAMID_SIDES)), np.float32
             )
