@@ -24,7 +24,17 @@ settings.load_profile("quick")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--gpu", action="store_true", help="run the GPU tests on a card")
+    parser.addoption("--gpu", action="store_true", help="run only the GPU tests, on a card")
+
+
+def pytest_collection_modifyitems(config, items):
+    def needs_card(item):
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        chosen = parameters.get("device") == "cuda" and "stand_in" not in item.fixturenames
+        return chosen or "cupy" in item.fixturenames
+
+    if config.getoption("--gpu"):
+        items[:] = filter(needs_card, items)
 
 
 def pytest_configure():
