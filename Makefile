@@ -2,8 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 FLOORS := $(VENV)/floors
+CUDA ?= 13
+GPU := $(VENV)/cuda$(CUDA)
 
-.PHONY: demo test lint nvrtc floors
+.PHONY: demo test lint nvrtc floors gpu
 
 demo: $(VENV)/.installed
 	$(BIN)/learnpool run digits
@@ -26,6 +28,13 @@ floors: $(VENV)/.installed-test
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(FLOORS)
 	$(BIN)/uv pip install --quiet --python $(FLOORS) --resolution lowest-direct --editable .
 	$(FLOORS)/bin/learnpool run digits --out $(FLOORS)/run
+
+# The tests and the timings on a card, in an environment that has only one version of CUDA.
+gpu:
+	$(PYTHON) -m venv $(GPU)
+	$(GPU)/bin/pip install --quiet --editable ".[cuda$(CUDA),test,torch]"
+	$(GPU)/bin/pytest --gpu
+	$(GPU)/bin/python benchmarks/gpu.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -4,6 +4,7 @@ Each contender runs on a part of the data, and times are scaled to the whole.
 """
 
 import argparse
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -85,20 +86,21 @@ def time_encoding(encoded, images, device):
     return best_times(contenders, backend.synchronize)
 
 
-def descent_on(encoded, **settings):
-    """Return the default solver, ready for passes over all images."""
+@contextmanager
+def passes_on(encoded, **settings):
+    """Yield a function that makes one pass of the default solver over all images."""
     data = encoded.data.with_validation(0, 0)
     recipe = recipe_of(LearnedPoolingClassifier(**settings), data.store.map_shape, data.targets, 0)
     descent = Descent(
         SGD(batch_size=BATCH_SIZE), Objective(encoded.job.backend, data, recipe, 1), 100
     )
     descent.renew(0)
-    return descent
+    with descent.stepper() as step:
+        yield partial(descent.run_pass, step, np.ones(1))
 
 
 def time_training(encoded, device):
-    backend, data, descent = encoded.job.backend, encoded.data, descent_on(encoded)
-    contenders = {"learnpool": partial(descent.run_pass, backend.xp.ones(1, np.float32))}
+    backend, data, contenders = encoded.job.backend, encoded.data, {}
     codes = torch.from_dlpack(data.store.table.array)
     labels = torch.as_tensor(data.targets.values, device=device)
     for name, loss, compiled in [
@@ -110,7 +112,8 @@ def time_training(encoded, device):
     ]:
         trainer = torch_peer.Trainer(codes, labels, loss, compiled, BATCH_SIZE, RANK)
         contenders[name] = trainer.run_pass
-    return best_times(contenders, backend.synchronize, repeats=3)
+    with passes_on(encoded) as ours:
+        return best_times({"learnpool": ours} | contenders, backend.synchronize)
 
 
 def report(title, times, scale, floor):

@@ -1,12 +1,10 @@
 """Time a training pass with mixing beside PyTorch, in float32 and in bfloat16."""
 
 import argparse
-from functools import partial
 
-import numpy as np
 import torch
 import torch_peer
-from against_pytorch import BATCH_SIZE, descent_on, matrix_product_rate, report
+from against_pytorch import BATCH_SIZE, matrix_product_rate, passes_on, report
 from timing import best_times
 
 from learnpool import ImageClassifier, PatchEncoder
@@ -18,9 +16,7 @@ N_IMAGES = 8 * BATCH_SIZE
 
 
 def time_pass(encoded, n_mixed, device):
-    backend, data = encoded.job.backend, encoded.data
-    descent = descent_on(encoded, n_mixed_channels=n_mixed)
-    contenders = {"learnpool": partial(descent.run_pass, backend.xp.ones(1, np.float32))}
+    backend, data, contenders = encoded.job.backend, encoded.data, {}
     codes = torch.from_dlpack(data.store.table.array)
     labels = torch.as_tensor(data.targets.values, device=device)
     for dtype in (torch.float32, torch.bfloat16):
@@ -29,7 +25,8 @@ def time_pass(encoded, n_mixed, device):
             contenders[f"{mode}, {dtype}"] = torch_peer.MixingTrainer(
                 codes, labels, *settings
             ).run_pass
-    return best_times(contenders, backend.synchronize)
+    with passes_on(encoded, n_mixed_channels=n_mixed) as ours:
+        return best_times({"learnpool": ours} | contenders, backend.synchronize)
 
 
 def main():

@@ -10,7 +10,7 @@ from learnpool.encoding.whitening import CONTRAST_REGULARISER
 
 
 class Encoder:
-    """Byte images (n, height, width, bands) to byte codes (n, rows, cols, atoms)."""
+    """Byte images (n, height, width, bands) to codes (n, rows, cols, atoms): bytes on a scale."""
 
     def __init__(self, encoder, scale, device):
         def tensor(array):
@@ -22,7 +22,7 @@ class Encoder:
         self.atoms, self.zca = tensor(encoder.components_), tensor(encoder.whitening_)
         self.white_mean = tensor(encoder.mean_) @ self.zca
         self.atom_norms = self.atoms.square().sum(1)
-        self.levels = tensor(255**2 / scale.span)
+        self.levels = scale and tensor(255**2 / scale.span)
         centred = (self.zca - self.zca.mean(0)).T.reshape(len(self.zca), self.size, self.size, -1)
         self.filters = centred.permute(0, 3, 1, 2)
 
@@ -34,6 +34,8 @@ class Encoder:
         codes = distances.sub_(distances.mean(1, keepdim=True)).clamp_(max=0)
         side = self.prepool
         pooled = codes.view(n, rows // side, side, cols // side, side, -1).sum(2).sum(3)
+        if self.levels is None:
+            return pooled.neg_()
         return pooled.mul_(-self.levels).sqrt_().add_(0.5).clamp_(max=255).to(torch.uint8)
 
     def unfold(self, images):
@@ -53,6 +55,28 @@ class Encoder:
         variance = (square - mean.square()) * (len(self.zca) / (len(self.zca) - 1))
         white = F.conv2d(pixels, self.filters).mul_((variance + CONTRAST_REGULARISER).rsqrt())
         return self._codes(white.permute(0, 2, 3, 1).sub_(self.white_mean))
+
+
+def dictionary(patches, atoms, n_iter, block_size):
+    """Normalise and whiten raw patches, and refine ``atoms`` by Lloyd's algorithm."""
+    patches = patches - patches.mean(1, keepdim=True)
+    patches *= (patches.var(1, keepdim=True) + CONTRAST_REGULARISER).rsqrt()
+    patches -= patches.mean(0)
+    values, vectors = torch.linalg.eigh((patches.T @ patches).double() / (len(patches) - 1))
+    white = patches @ ((vectors * (values.clamp(min=0) + 0.1).rsqrt()) @ vectors.T).float()
+    for _ in range(n_iter):
+        half_norms = atoms.square().sum(1) / 2
+        labels = torch.cat(
+            [_nearest(part @ atoms.T, half_norms) for part in white.split(block_size)]
+        )
+        counts = torch.zeros_like(half_norms).index_add_(0, labels, torch.ones_like(white[:, 0]))
+        atoms = torch.zeros_like(atoms).index_add_(0, labels, white) / counts.clamp(min=1)[:, None]
+    return atoms
+
+
+@torch.compile(dynamic=False)
+def _nearest(products, half_norms):
+    return (products - half_norms).argmax(1)
 
 
 def _scores(pooled, coef, intercept):

@@ -1,15 +1,19 @@
 import signal
 import sys
+import threading
 
+import host_cublas
 import host_cupy
 import matplotlib
 import pytest
 from hypothesis import HealthCheck, settings
 from sklearn.datasets import load_digits
+from threadpoolctl import threadpool_limits
 
 from learnpool import ImageClassifier, LearnedPoolingClassifier, PatchEncoder, backends
 from learnpool.backends import open_backend
 from learnpool.backends.cuda import backend as cuda
+from learnpool.backends.cuda import blas, launch
 
 matplotlib.use("agg")
 settings.register_profile(
@@ -64,7 +68,7 @@ def host_kernels(tmp_path_factory):
 
 @pytest.fixture
 def forget_gpu():
-    caches = (cuda.usable_gpu, cuda._module, cuda._kernel)
+    caches = (cuda.usable_gpu, launch.module, launch._function)
     for cache in caches:
         cache.cache_clear()
     yield
@@ -76,8 +80,12 @@ def forget_gpu():
 def stand_in(host_kernels, monkeypatch, forget_gpu):
     module = host_cupy.make_module(host_kernels)
     monkeypatch.setitem(sys.modules, "cupy", module)
+    monkeypatch.setattr(blas, "_library", lambda: host_cublas)
+    monkeypatch.setattr(blas, "_threads", threading.local())
     host_cupy.events.clear()
-    return module
+    # The CPU back end holds BLAS to one thread too: small products suffer from more.
+    with threadpool_limits(1):
+        yield module
 
 
 @pytest.fixture

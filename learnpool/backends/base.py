@@ -25,6 +25,9 @@ VARIANCE_OFFSET = 1e-5
 LEAST_PIVOT = 1e-5
 """An atom with less than this share outside the span of others counts as lying in it."""
 
+LEAST_SIZE = 1e-12
+"""Keeps a gradient of zeros from being divided by its size."""
+
 
 @dataclass(frozen=True)
 class Codes:
@@ -37,12 +40,6 @@ class Codes:
     rows: Array  # (batch,) int64
     floor: Array  # (channels,) float32
     gain: Array  # (channels,) float32
-
-    @classmethod
-    def plain(cls, xp: Any, data: Array) -> "Codes":
-        """Return all of float32 ``data``, taken as it is."""
-        floor, gain = xp.zeros(data.shape[2], data.dtype), xp.ones(data.shape[2], data.dtype)
-        return cls(data, xp.arange(len(data)), floor, gain)
 
     def values(self) -> Array:
         """Return what the codes stand for, as float32 (batch, positions, channels)."""
@@ -88,8 +85,28 @@ class Backend(ABC):
     block_bytes: int
     """The size of the temporary arrays of one task at which this device runs best."""
     n_threads: int = 1
-    byte_convolution: Any = None
-    """A ``Convolution`` that is quicker because it rounds its factors, if the device has one."""
+    has_tensor_cores = False
+    """Whether a ``rough`` product may be quicker."""
+
+    def __init__(self) -> None:
+        self._constants: dict[tuple[int, float | None], Array] = {}
+
+    def filled(self, n: int, value: float) -> Array:
+        """Return ``n`` float32 of one value, which are shared and never written to."""
+        if (n, value) not in self._constants:
+            self._constants[n, value] = self.xp.zeros(n, np.float32) + float(value)
+        return self._constants[n, value]
+
+    def first_rows(self, n: int) -> Array:
+        """Return ``arange(n)``, which is shared likewise."""
+        if (n, None) not in self._constants:
+            self._constants[n, None] = self.xp.arange(n)
+        return self._constants[n, None]
+
+    def plain(self, data: Array) -> Codes:
+        """Return all of float32 ``data`` as codes, taken as it is."""
+        floor, gain = (self.filled(data.shape[2], value) for value in (0, 1))
+        return Codes(data, self.first_rows(len(data)), floor, gain)
 
     @abstractmethod
     def asarray(self, array: Array, dtype: Any = None) -> Array:
@@ -122,8 +139,28 @@ class Backend(ABC):
         return self.map(function, tasks)
 
     @abstractmethod
-    def matmul(self, a: Array, b: Array) -> Array:
-        """Return ``a @ b``, using the whole device. Either may be transposed or stacked."""
+    def matmul(self, a: Array, b: Array, rough: bool = False) -> Array:
+        """Return ``a @ b``, using the whole device. Either may be transposed or stacked.
+
+        If ``rough``, the factors may be rounded to 11 bits.
+        """
+
+    @abstractmethod
+    def convolution(self, quick: bool, fits_bytes: bool) -> Any:
+        """Return a kind of ``Convolution``. A ``quick`` one may round its factors."""
+
+    def replaying(self, step: Callable[..., None], resident: Array) -> AbstractContextManager[Any]:
+        """Yield a function like ``step``, which may repeat its work on the device without Python.
+
+        So ``step`` never waits or uploads, and keeps its state in arrays that stay in place. It
+        takes contiguous arrays that do not change. The first may be a view of ``resident``.
+        """
+        return nullcontext(step)
+
+    def side_by_side(self, tasks: Sequence[Callable[[], None]]) -> None:
+        """Run parts of such a step that share no array that is written."""
+        for task in tasks:
+            task()
 
     def resumed(self) -> AbstractContextManager[Any]:
         """Make the back end usable again, for one call, after it was closed."""
@@ -132,6 +169,10 @@ class Backend(ABC):
     def total(self, array: Array) -> Array:
         """Return the sum of all entries."""
         return array.sum()
+
+    def column_sums(self, array: Array) -> Array:
+        """Return the sums (stack, width) of ``array`` (stack, n, width)."""
+        return array.sum(axis=1)
 
     def eigh(self, matrices: Array) -> tuple[Array, Array]:
         """Return ascending eigenvalues, and eigenvectors, of stacked symmetric matrices."""
@@ -196,10 +237,9 @@ class Backend(ABC):
     def prepool_labels(self, labels: Array, first_row: int, n_rows: int, out: Array) -> None:
         """``prepool`` the one-hot codes of int64 ``labels`` (n, rows, cols)."""
 
+    @abstractmethod
     def nearest(self, products: Array, half_norms: Array) -> Array:
-        """Return the index of the nearest atom. ``products``, with atoms last, are overwritten."""
-        products -= half_norms
-        return products.argmax(axis=-1)
+        """Return the index of the nearest atom, given ``products`` with the atoms last."""
 
     @abstractmethod
     def lasso(
@@ -246,9 +286,7 @@ class Backend(ABC):
     def spread(self, upstream: Array, weights: Array) -> Array:
         """Return the gradient for the codes of ``region_sums``, given that for its result."""
         # It is such a sum itself, with regions and positions exchanged.
-        return self.region_sums(
-            Codes.plain(self.xp, upstream), self.asarray(weights.swapaxes(0, 1))
-        )
+        return self.region_sums(self.plain(upstream), self.asarray(weights.swapaxes(0, 1)))
 
     @abstractmethod
     def chunk_size(self, n_images: int, work: int, partial_bytes: int) -> int:
@@ -290,6 +328,28 @@ class Backend(ABC):
         """Replace the ``gradient`` for standardised ``features`` by that for the pooled values."""
 
     @abstractmethod
+    def softmax(
+        self, scores: Array, packed: Array, smoothing: float, share: float, losses: Array
+    ) -> Array:
+        """Add ``share`` of each image's cross-entropy to ``losses``, and return its gradient.
+
+        Scores are (groups, n, classes), ``losses`` (groups, n or more), and ``packed`` holds each
+        image's label and weight. A share ``smoothing`` of a label is spread over all classes.
+        """
+
+    @abstractmethod
+    def combine(self, out: Array, keep: float, factor: float | Array, array: Array) -> None:
+        """Set ``out`` to ``keep * out + factor * array``, with a factor for each group."""
+
+    @abstractmethod
+    def inverse_size(self, array: Array, length: float, memory: float, state: Array) -> Array:
+        """Return ``length`` over each group's root mean square in (outer, groups, inner).
+
+        The mean covers earlier calls too, whose weight falls by the factor ``memory`` with each.
+        ``state`` (2, groups) holds its sum and its weight, and starts at zero.
+        """
+
+    @abstractmethod
     def momentum_step(
         self,
         value: Array,
@@ -297,9 +357,10 @@ class Backend(ABC):
         direction: Array,
         momentum: float,
         rates: Array,
+        lengths: Array,
         bounds: tuple[float, float],
     ) -> None:
         """Average ``direction`` into ``velocity``, step ``value`` against it and clip, in place.
 
-        The three have shape (outer, groups, inner), and ``rates`` has one entry a group.
+        The three have shape (outer, groups, inner), and a group steps by rate times length.
         """

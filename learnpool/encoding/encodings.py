@@ -28,6 +28,8 @@ class Encoding:
     """Whether learned atoms are scaled to unit length for this encoding."""
     reads_patches = True
     """If not, the products are passed in their place, which spares whitening them."""
+    bears_rounding = False
+    """Whether codes change smoothly with the products, so that tensor cores may compute those."""
 
     def encode(self, xp: Any, patches: Array, products: Array, atoms: Array) -> Array:
         """Return codes (n, channels) of whitened ``patches`` (n, length).
@@ -64,6 +66,8 @@ def _flat(array: Array) -> Array:
 class Triangle(Encoding):
     """``max(0, mean(z) - z_k)``, where ``z`` are the distances from the patch to the atoms."""
 
+    bears_rounding = True
+
     def prepare(self, backend: Backend, atoms: Array) -> Prepool:
         norms = (atoms * atoms).sum(axis=1)
         return lambda patches, products, *bins: backend.prepool_triangle(
@@ -90,6 +94,7 @@ class SoftThreshold(Encoding):
 
     threshold: float = 0.25
     channels_per_atom = 2
+    bears_rounding = True
     unit_atoms = True
     reads_patches = False
 
@@ -111,6 +116,7 @@ class Rectified(Encoding):
 
     threshold: float = 1.0
     power: int = 2
+    bears_rounding = True
     unit_atoms = True
     reads_patches = False
 

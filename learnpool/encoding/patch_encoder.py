@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from functools import partial
 from itertools import product
+from operator import matmul
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -283,15 +284,18 @@ class PatchEncoder(ArrayEncoder):
         """Return a function from descriptors to any whitened patches, and then their products."""
         mean, zca = (backend.asarray(array, np.float32) for array in (self.mean_, self.whitening_))
         settings = (layout.size, layout.stride, CONTRAST_REGULARISER, mean)
-        if not self.whitening_rank:
+        # Whitening cancels most of its terms, so only what follows it may be rounded.
+        rough = backend.has_tensor_cores and self._encoding().bears_rounding
+        if not (self.whitening_rank or rough):
             banks = [zca] * self._encoding().reads_patches + [backend.matmul(zca, atoms.T)]
             return backend.patch_filter(banks, *settings)
         whiten_patches = backend.patch_filter([zca], *settings)
         columns = backend.asarray(atoms.T)
+        times = partial(backend.matmul, rough=True) if rough else matmul
 
         def project(described: Array) -> list[Array]:
             (white,) = whiten_patches(described)
-            products = white.reshape(-1, zca.shape[1]) @ columns
+            products = times(white.reshape(-1, zca.shape[1]), columns)
             return [white, products.reshape(*white.shape[:3], -1)]
 
         return project

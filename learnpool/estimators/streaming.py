@@ -7,7 +7,7 @@ import numpy as np
 
 from learnpool._utils.progress import Advance
 from learnpool.backends import Array, Backend, Pairing
-from learnpool.encoding.base import Encoder
+from learnpool.encoding.base import ArrayEncoder, Encoder
 from learnpool.estimators.augmentation import View
 from learnpool.storage import CodeScale, Table
 from learnpool.storage.codes import CodeReader
@@ -23,6 +23,7 @@ class MapStream:
     def __init__(self, backend: Backend, encoder: Encoder, images: Array) -> None:
         self._backend, self._images = backend, images
         self._encoder = encoder.block_encoder(backend, images)
+        self._reads_device = isinstance(encoder, ArrayEncoder)
         self.map_shape = self._encoder.map_shape
 
     def map(
@@ -35,7 +36,10 @@ class MapStream:
         """Return ``function(block, maps)`` for blocks of the images ``order[start:]``."""
 
         def run(block: slice) -> Result:
-            maps = self._encoder.encode(view(self._images[order[block]]))
+            images = self._images[order[block]]
+            if self._reads_device and view != _AS_IT_IS:
+                images = self._backend.asarray(images)
+            maps = self._encoder.encode(view(images))
             if maps.shape != (block.stop - block.start, *self.map_shape):
                 raise ValueError(
                     f"The encoder must give one map of shape {self.map_shape} for each image, but "

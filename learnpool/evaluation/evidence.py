@@ -8,7 +8,7 @@ from sklearn.base import is_regressor
 from sklearn.utils.validation import check_is_fitted
 
 from learnpool._utils.validation import check_images
-from learnpool.backends import Array, Backend, Codes, open_backend, to_numpy
+from learnpool.backends import Array, Backend, open_backend, to_numpy
 from learnpool.datasets.image_files import image_sizes, is_file
 from learnpool.encoding.base import as_encoder
 from learnpool.encoding.geometry import area_shares
@@ -39,7 +39,7 @@ def _of_map(
     backend: Backend, classifier: LearnedPooling, maps: Array, direction: Array
 ) -> tuple[Array, float]:
     """Integrate the gradient for the regions' input, from the mean map to this one."""
-    xp, reader = backend.xp, CodeReader(backend, classifier.code_scale_)
+    reader = CodeReader(backend, classifier.code_scale_)
     ahead = front(classifier.layers_)
     inner = shapes(ahead, classifier.map_shape_)
     inputs = Chain(ahead, Site(backend, inner[0]))(reader.codes(reader.compact(maps)))
@@ -49,7 +49,7 @@ def _of_map(
     nodes, weights = np.polynomial.legendre.leggauss(_N_NODES)
     nodes, weights = np.append(0, (nodes + 1) / 2), np.append(0, weights / 2)
     line = mean + backend.asarray(nodes[:, None, None], np.float32) * change
-    scores, backward = head.forward(Codes.plain(xp, line))
+    scores, backward = head.forward(backend.plain(line))
     slopes = backward(backend.asarray([np.outer(weights, direction)], np.float32))
     cells = to_numpy((slopes.sum(axis=0) * change[0]).sum(axis=1)).astype(float)
     cells = cells @ coverage(ahead, inner[0])

@@ -51,6 +51,8 @@ class Stage(ABC):
     parameters: tuple[Parameter, ...] = ()
     statistics: tuple[Array, ...] = ()
     """Arrays that training changes, though not by their gradients."""
+    replayable = True
+    """Whether a step meets the terms of ``Backend.replaying``, as a user's own code need not."""
 
     @abstractmethod
     def forward(self, inputs: Any, training: bool = False) -> tuple[Any, Backward]:
@@ -64,8 +66,8 @@ class Stage(ABC):
         """Measure what is needed of a sample's inputs, and return its outputs."""
         return (self.forward(block)[0] for block in blocks)
 
-    def penalise(self) -> Array | float:
-        """Add the penalty's gradient to the parameters' gradients, and return its value."""
+    def penalise(self, valued: bool) -> Array | float:
+        """Add the penalty's gradient to the parameters'. If ``valued``, return the penalty."""
         return 0.0
 
     def steps(self, pace: Pace) -> list[Step]:

@@ -1,15 +1,16 @@
 """The layer that turns features into scores."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from learnpool import tuning
 from learnpool.backends import Array
 from learnpool.layers.base import Backward, Layer, Parameter, Shape, Site, Stage
-from learnpool.layers.preconditioners import Covariance, Pace, Step
+from learnpool.layers.preconditioners import Covariance, Inverse, Pace, Step
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,42 +52,49 @@ class LinearStage(Stage):
         def backward(upstream: Array) -> Array:
             coef, intercept = self.parameters
             coef.gradient = matmul(upstream.swapaxes(1, 2), inputs).reshape(coef.value.shape)
-            intercept.gradient = upstream.sum(axis=1)[None]
+            intercept.gradient = self._backend.column_sums(upstream)[None]
             return matmul(upstream, self.coef)
 
         scores = matmul(inputs.astype(self._factor.dtype, copy=False), self._factor.swapaxes(1, 2))
         return scores.astype(np.float32, copy=False) + self.intercept, backward
 
-    def penalise(self) -> Array | float:
+    def penalise(self, valued: bool) -> Array | float:
         coef = self.parameters[0]
-        slope = self._alpha * coef.value
-        coef.gradient += slope
-        return (slope * coef.value).sum() / 2
+        self._backend.combine(coef.gradient, 1.0, self._alpha, coef.value)
+        return self._alpha / 2 * (coef.value * coef.value).sum() if valued else 0.0
 
     def observe(self, blocks: Iterator[Array]) -> Iterator[Array]:
         self._sample = next(blocks)
         return super().observe(iter([self._sample]))
 
-    def fit_covariance(self, curvature: float, seed: int) -> None:
-        """Prepare ``whiten`` from the last sample, for a loss of that curvature."""
-        self._covariance = Covariance(self._backend, self._sample, tuning.RANK, seed)
-        self._damping = self._alpha / curvature
+    def _covariance(self, curvature: float, seed: int) -> tuple[Covariance, float]:
+        """Return that of the last sample, and its damping for a loss of that curvature."""
+        return Covariance(self._backend, self._sample, tuning.RANK, seed), self._alpha / curvature
 
-    def whiten(self, coef: Array, power: float = 1.0) -> Array:
-        """Divide coefficients by a power of the objective's curvature along the features."""
-        whitened = self._covariance.solve(coef.reshape(self.coef.shape), self._damping, power)
-        return whitened.reshape(coef.shape)
+    def whitener(self, curvature: float, seed: int) -> Callable[[Array], Array]:
+        """Return what divides coefficients by the root of the objective's curvature."""
+        covariance, damping = self._covariance(curvature, seed)
+        return partial(self._times, covariance.inverse(damping, 0.5))
+
+    def _times(self, inverse: Inverse, coef: Array) -> Array:
+        return inverse.times(self._backend, coef.reshape(self.coef.shape)).reshape(coef.shape)
 
     def renew(self, pace: Pace, n_passes: int) -> None:
         # The features change most at first: renew before passes 0, 1, 2, 4, 8 and so on.
-        if n_passes & (n_passes - 1) == 0:
-            self.fit_covariance(pace.curvature, pace.seed)
-            # At this rate a step moves an image's own scores by about 1.
-            dimension = self._covariance.dimension(self._damping)
-            self._rate = pace.batch_size / self._backend.xp.maximum(dimension, pace.batch_size)
+        if n_passes & (n_passes - 1):
+            return
+        covariance, damping = self._covariance(pace.curvature, pace.seed)
+        # At this length a step moves an image's own scores by about 1.
+        dimension = self._backend.xp.maximum(covariance.dimension(damping), pace.batch_size)
+        inverse, length = covariance.inverse(damping), pace.batch_size / dimension
+        if not n_passes:
+            self._inverse, self._length = inverse, length
+        for kept, new in zip((*self._inverse, self._length), (*inverse, length), strict=True):
+            kept[...] = new
 
     def steps(self, pace: Pace) -> list[Step]:
+        half = self._backend.filled(pace.n_groups, 0.5)
         return [
-            lambda gradient: (self.whiten(gradient), self._rate, tuning.MOMENTUM),
-            lambda gradient: (gradient, 0.5, tuning.MOMENTUM),
+            lambda gradient: (self._times(self._inverse, gradient), self._length, tuning.MOMENTUM),
+            lambda gradient: (gradient, half, tuning.MOMENTUM),
         ]

@@ -9,7 +9,6 @@ import numpy as np
 
 from learnpool import tuning
 from learnpool.backends import Array, Codes, spans, to_numpy
-from learnpool.backends.convolution import Convolution
 from learnpool.layers.base import Backward, Layer, Parameter, Shape, Site, Stage
 from learnpool.layers.preconditioners import Normalised, Orthogonalised, Pace, Step
 from learnpool.pooling.windows import sliding_windows
@@ -109,17 +108,16 @@ class _MixingStage(Stage):
     def forward(self, inputs: Codes, training: bool = False) -> tuple[Codes, Backward]:
         backend, window, inner = self._site.backend, self._layer.window, self._layer.inner
         measure, rounded = training and inner, inputs.data.dtype == np.uint8
-        mean, scale = (a.copy() for a in self.statistics) if measure else self.statistics
+        mean, scale = backend.empty(2, len(self._mean)) if measure else self.statistics
         if rounded:
             v = replace(inputs, floor=mean, gain=scale)
         else:
-            v = Codes.plain(backend.xp, self._standardised(inputs, mean, scale, measure))
-        if measure:
-            self._mean += (1 - tuning.STATISTICS_MEMORY) * (mean - self._mean)
-            self._scale += (1 - tuning.STATISTICS_MEMORY) * (scale - self._scale)
+            v = backend.plain(self._standardised(inputs, mean, scale, measure))
+        for kept, new in zip(self.statistics, (mean, scale), strict=True) if measure else ():
+            backend.combine(kept, tuning.STATISTICS_MEMORY, 1 - tuning.STATISTICS_MEMORY, new)
         # A user's own floats may have tails that a byte would cut off.
-        quick = backend.byte_convolution if self._site.quick and (rounded or inner) else None
-        convolution = (quick or Convolution)(backend, v, self._site.shape[:2], window, inner)
+        kind = backend.convolution(self._site.quick, fits_bytes=rounded or inner)
+        convolution = kind(backend, v, self._site.shape[:2], window, inner)
 
         def backward(upstream: Array) -> Array:
             *gradients, passed = convolution.backward(upstream, self._site.passes_gradient)
@@ -131,7 +129,7 @@ class _MixingStage(Stage):
             backend.standardise_gradient(values, slopes, 1 if inner else 2, mean, scale, measure)
             return passed.reshape(v.data.shape)
 
-        return Codes.plain(backend.xp, convolution.forward(self._weights, self._bias)), backward
+        return backend.plain(convolution.forward(self._weights, self._bias)), backward
 
     def observe(self, blocks: Iterator[Codes]) -> Iterator[Codes]:
         if not self._observed:

@@ -16,6 +16,10 @@ from learnpool.pooling.windows import Pool, Windows
 _REGION_UNIT = 32.0
 
 
+def _is_ours(*parts: object) -> bool:
+    return all(part.__module__.startswith("learnpool.") for part in parts)
+
+
 def _merged(
     functions: list[PoolingFunction], merge: Callable[[list[Array]], Array]
 ) -> PoolingFunction:
@@ -88,6 +92,7 @@ class _PoolingStage(Stage):
     ) -> None:
         self._site, self._function = site, function
         self._pool = Pool(site.backend, function, windows, weights, tuning.CODE_UNIT)
+        self.replayable = _is_ours(function.arguments, *site.penalties)
         self._trained: dict[str, Parameter] = {}
         for name in function.trained:
             kind, array = function.parameters[name], self._pool.arrays[name]
@@ -125,7 +130,7 @@ class _WindowStage(_PoolingStage):
 
     def forward(self, inputs: Codes, training: bool = False) -> tuple[Codes, Backward]:
         pooled, backward = self._apply(inputs)
-        return Codes.plain(self._site.backend.xp, pooled), backward
+        return self._site.backend.plain(pooled), backward
 
     def export(self) -> Window:
         return Window(replace(self._pooling, function=self._exported_function()))
@@ -154,7 +159,7 @@ class _RegionStage(_PoolingStage):
             )
         return steps
 
-    def penalise(self) -> Array | float:
+    def penalise(self, valued: bool) -> Array | float:
         total = 0.0
         for penalty in () if self._frozen else self._site.penalties:
             weights, gradient = (

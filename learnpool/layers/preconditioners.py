@@ -1,6 +1,7 @@
 """Rules that turn a gradient into a better direction of descent."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from learnpool import tuning
 from learnpool.backends import Array, Backend
 
 Step = Callable[[Array], tuple[Array, Array, float]]
-"""From a gradient to the direction of a step, its rate for each group, and its momentum."""
+"""From a gradient to the direction of a step, its length for each group, and its momentum."""
 
 
 class Pace(NamedTuple):
@@ -24,6 +25,7 @@ class Pace(NamedTuple):
     batch_size: int
     curvature: float
     seed: int
+    n_groups: int
 
 
 class Normalised:
@@ -32,21 +34,28 @@ class Normalised:
     def __init__(
         self, pace: Pace, reach: float, precondition: Callable[[Array], Array] | None = None
     ) -> None:
-        self._xp, self._length, self._precondition = (
-            pace.backend.xp,
-            pace.rate * reach,
-            precondition,
-        )
-        self._mean_square, self._n_calls = 0.0, 0
+        self._backend, self._length = pace.backend, float(pace.rate * reach)
+        self._precondition = precondition
+        self._state = pace.backend.xp.zeros((2, pace.n_groups), np.float32)
 
     def __call__(self, gradient: Array) -> tuple[Array, Array, float]:
-        xp, memory = self._xp, tuning.GRADIENT_MEMORY
         gradient = self._precondition(gradient) if self._precondition else gradient
-        square = xp.einsum("ogi,ogi->g", gradient, gradient) / gradient[:, 0].size
-        self._mean_square += (1 - memory) * (square - self._mean_square)
-        self._n_calls += 1
-        size = xp.sqrt(self._mean_square / (1 - memory**self._n_calls)) + 1e-12
-        return gradient, self._length / size, tuning.MOMENTUM
+        settings = self._length, tuning.GRADIENT_MEMORY, self._state
+        return gradient, self._backend.inverse_size(gradient, *settings), tuning.MOMENTUM
+
+
+class Inverse(NamedTuple):
+    """A matrix for each group: ``rest`` times the identity, less ``vectors' vectors``."""
+
+    vectors: Array
+    rest: Array
+
+    def times(self, backend: Backend, gradient: Array) -> Array:
+        """Return the product with ``gradient`` (groups, classes, features)."""
+        leading = backend.matmul(self.vectors, gradient.swapaxes(1, 2))
+        product = backend.matmul(leading.swapaxes(1, 2), self.vectors)
+        backend.combine(product, -1.0, self.rest, backend.asarray(gradient))
+        return product
 
 
 class Covariance:
@@ -57,7 +66,7 @@ class Covariance:
     """
 
     def __init__(self, backend: Backend, features: Array, rank: int, seed: int) -> None:
-        xp, matmul, self._backend = backend.xp, backend.matmul, backend
+        xp, matmul = backend.xp, backend.matmul
         _, n, width = features.shape
         basis, projected = None, features
         if width > rank:
@@ -74,18 +83,17 @@ class Covariance:
         total = xp.einsum("gnf,gnf->gf", features, features).sum(axis=1) / n
         self._remainder = xp.maximum(total - self._values.sum(axis=(1, 2)), 0)
 
-    def solve(self, gradient: Array, damping: float, power: float = 1.0) -> Array:
-        """Return ``gradient (covariance + damping)^-power`` for (groups, classes, features).
+    def inverse(self, damping: float, power: float = 1.0) -> Inverse:
+        """Return ``(covariance + damping)^-power``.
 
         Directions past the leading ones are given the least of the leading eigenvalues.
         """
-        matmul, inverse = self._backend.matmul, self._inverse(damping) ** power
-        rest = inverse[:, :1]
-        leading = matmul(self._vectors, gradient.swapaxes(1, 2)) * (inverse - rest)
-        return matmul(leading.swapaxes(1, 2), self._vectors) + rest * gradient
+        inverse = self._inverse(damping) ** power
+        rest = inverse[:, :1].copy()
+        return Inverse(self._vectors * abs(rest - inverse) ** 0.5, rest)
 
     def dimension(self, damping: float) -> Array:
-        """Return each group's mean of ``x' solve(x)``: the features that ``solve`` makes count."""
+        """Return each group's mean of ``x' inverse x``: the features that it makes count."""
         inverse = self._inverse(damping)
         return (self._values * inverse).sum(axis=(1, 2)) + self._remainder * inverse[:, 0, 0]
 
@@ -120,22 +128,26 @@ class Orthogonalised:
 
     def __init__(self, pace: Pace, weights: Array) -> None:
         self._backend, self._weights, self._velocity = pace.backend, weights, 0 * weights
-        self._rate = pace.rate * tuning.MIXING_REACH
+        self._length = pace.backend.filled(1, pace.rate * tuning.MIXING_REACH)
         self._eye = pace.backend.xp.eye(min(weights.shape), dtype=np.float32)
+        self._no_memory = pace.backend.xp.zeros((2, 1), np.float32)
+
+    def _resize(self, matrix: Array, norm: float) -> None:
+        length = norm / matrix.size**0.5
+        matrix *= self._backend.inverse_size(matrix[:, None], length, 0.0, self._no_memory)
 
     def __call__(self, gradient: Array) -> tuple[Array, Array, float]:
-        xp, matmul, weights = self._backend.xp, self._backend.matmul, self._weights
-        weights *= xp.sqrt(weights.shape[1] / xp.einsum("io,io->", weights, weights))
-        self._velocity += gradient[:, 0]
-        self._velocity *= tuning.MIXING_MOMENTUM
-        ahead, wide = self._velocity + gradient[:, 0], len(weights) < weights.shape[1]
+        combine, matmul = self._backend.combine, partial(self._backend.matmul, rough=True)
+        self._resize(self._weights, self._weights.shape[1] ** 0.5)
+        combine(self._velocity, tuning.MIXING_MOMENTUM, tuning.MIXING_MOMENTUM, gradient[:, 0])
+        ahead, wide = self._velocity + gradient[:, 0], len(gradient) < gradient.shape[2]
+        self._resize(ahead, 1.0)
         # Newton and Schulz's rounds need only the small Gram matrix.
-        gram = matmul(ahead, ahead.T) if wide else matmul(ahead.T, ahead)
-        square = (gram * self._eye).sum() + 1e-30
-        gram, total = gram / square, None
+        gram, total = matmul(ahead, ahead.T) if wide else matmul(ahead.T, ahead), None
         for left in reversed(range(tuning.NEWTON_SCHULZ_ROUNDS)):
-            a, b, c = tuning.NEWTON_SCHULZ
-            factor = a * self._eye + b * gram + c * matmul(gram, gram)
-            total = factor / xp.sqrt(square) if total is None else matmul(total, factor)
+            (a, b, c), factor = tuning.NEWTON_SCHULZ, matmul(gram, gram)
+            combine(factor, c, b, gram)
+            combine(factor, 1.0, a, self._eye)
+            total = factor if total is None else matmul(total, factor)
             gram = matmul(factor, matmul(gram, factor)) if left else gram
-        return (matmul(total, ahead) if wide else matmul(ahead, total))[:, None], self._rate, 0.0
+        return (matmul(total, ahead) if wide else matmul(ahead, total))[:, None], self._length, 0.0

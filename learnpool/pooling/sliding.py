@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from learnpool._utils.validation import as_real_array, check_maps, choose_part, draw_seed
-from learnpool.backends import Array, Codes, open_backend, to_numpy
+from learnpool.backends import Array, open_backend, to_numpy
 from learnpool.pooling.functions import Gradients, PoolingFunction
 from learnpool.pooling.trainable import POOLING_FUNCTIONS
 from learnpool.pooling.windows import Pool, sliding_windows
@@ -43,7 +43,7 @@ def pool2d_with_gradients(
     n_jobs = 1 if n_jobs is None and given.size < _WORTH_THREADS else n_jobs
     with open_backend(device, n_jobs) as backend:
         data = backend.asarray(given, np.float32).reshape(len(given), -1, n_channels)
-        pool, codes = Pool(backend, filled, windows), Codes.plain(backend.xp, data)
+        pool, codes = Pool(backend, filled, windows), backend.plain(data)
         pooled, step_back = pool(codes)
         if not np.isfinite(float(backend.total(pooled))):
             check_maps(given)

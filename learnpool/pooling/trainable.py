@@ -141,23 +141,23 @@ class ExcitedSmoothMax(SmoothMax):
     def arguments(
         self, backend: Backend, codes: Codes, arrays: dict[str, Array], unit: float
     ) -> tuple[dict[str, Array], Callable[[Gradients], Gradients]]:
-        _, n_positions, n_channels = codes.data.shape
+        (_, n_positions, n_channels), matmul = codes.data.shape, backend.matmul
         squeeze, excite, share = arrays["squeeze"], arrays["excite"], unit / n_positions
         everywhere = backend.xp.ones((n_positions, 1, n_channels), np.float32)
         means = share * backend.region_sums(codes, everywhere)[:, 0]
-        squeezed = backend.xp.maximum(means @ squeeze.T, 0)
+        squeezed = backend.xp.maximum(matmul(means, squeeze.T), 0)
 
         def backward(gradients: Gradients) -> Gradients:
             if "tau" not in gradients:
                 return gradients
             slopes = gradients["tau"][:, 0, 0]
-            narrow = (slopes @ excite.T) * (squeezed > 0)
+            narrow = matmul(slopes, excite.T) * (squeezed > 0)
             if "x" in gradients:
-                gradients["x"] += share * (narrow @ squeeze)[:, None]
-            branch = {"squeeze": narrow.T @ means, "excite": squeezed.T @ slopes}
+                gradients["x"] += share * matmul(narrow, squeeze)[:, None]
+            branch = {"squeeze": matmul(narrow.T, means), "excite": matmul(squeezed.T, slopes)}
             return gradients | branch | {"tau": slopes.sum(axis=0)}
 
-        return {"tau": (arrays["tau"] + squeezed @ excite)[:, None, None]}, backward
+        return {"tau": (arrays["tau"] + matmul(squeezed, excite))[:, None, None]}, backward
 
 
 POOLING_FUNCTIONS: dict[str, type[PoolingFunction]] = {

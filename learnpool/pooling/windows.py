@@ -176,7 +176,10 @@ class Pool:
             }
             back = program._replace(wanted=wanted, disjoint=self._disjoint)
             run(back, self._backend.asarray(upstream, np.float32), size, *gradients.values())
-            return finish(gradients | {name: gradients[name].sum(axis=0) for name in shared})
+            for name in shared:
+                partials = gradients[name].reshape(1, -1, arguments[name].size)
+                gradients[name] = self._backend.column_sums(partials).reshape(arguments[name].shape)
+            return finish(gradients)
 
         pooled = self._backend.empty(n_images, n_windows, n_channels)
         run(program, pooled, self._backend.chunk_size(n_images, work, 0))

@@ -96,7 +96,7 @@ class CodeReader:
 
     def codes(self, compact: Array, rows: Array = None) -> Codes:
         """Name some ``rows`` of compact maps for the kernels, or all of them."""
-        rows = self._backend.xp.arange(len(compact)) if rows is None else rows
+        rows = self._backend.first_rows(len(compact)) if rows is None else rows
         flat = compact.reshape(len(compact), -1, compact.shape[-1])
         return Codes(flat, rows, self._floor, self._gain)
 

@@ -113,7 +113,7 @@ class LinearProblem:
                 loss, slopes = self._loss(scores[None], self._labels[block])
                 total = total + loss[0]
                 gradient[:, :-1] += self._backend.matmul(slopes[0].T, features)
-                gradient[:, -1] += slopes[0].sum(axis=0)
+                gradient[:, -1] += self._backend.column_sums(slopes)[0]
             return total, gradient
 
         parts = self._backend.map(accumulate, spans(n, max(self._block_size, -(-n // N_TASKS))))
@@ -124,9 +124,10 @@ class LinearProblem:
     def solve(self, start: Array, n: int, alpha: float, tolerance: float) -> tuple[Array, bool]:
         """Minimise over the first ``n`` images. Return the solution and whether it converged."""
         curvature = self._loss.curvature
+        inverse = self._covariance.inverse(alpha / curvature)
 
         def precondition(gradient: Array) -> Array:
-            coef = self._covariance.solve(gradient[None, :, :-1], alpha / curvature)[0]
+            coef = inverse.times(self._backend, gradient[None, :, :-1])[0]
             return self._backend.xp.concatenate([coef, gradient[:, -1:]], axis=1) / curvature
 
         def function(solution: Array) -> tuple[float, Array]:

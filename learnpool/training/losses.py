@@ -15,7 +15,7 @@ class Loss(ABC):
     """The typical second derivative for one score, which preconditioners assume."""
 
     def __init__(self, backend: Backend, prior: Array, label_smoothing: float) -> None:
-        self._xp = backend.xp
+        self._backend, self._xp = backend, backend.xp
         self._classes = backend.xp.arange(len(prior), dtype=np.float32)
         self._shares = backend.asarray(expit(prior), np.float32)
         self._smoothing = float(label_smoothing)
@@ -23,6 +23,12 @@ class Loss(ABC):
     @abstractmethod
     def __call__(self, scores: Array, packed: Array) -> tuple[Array, Array]:
         """Return each group's float64 loss, and its gradient, for scores (groups, n, outputs)."""
+
+    def add_mean(self, scores: Array, packed: Array, totals: Array) -> Array:
+        """Add each group's mean loss to its row of ``totals``, and return the gradient."""
+        loss, gradient = self(scores, packed)
+        totals[:, 0] += loss / len(packed)
+        return gradient / len(packed)
 
 
 class Softmax(Loss):
@@ -33,16 +39,12 @@ class Softmax(Loss):
         return 0.5 / len(self._classes)
 
     def __call__(self, scores: Array, packed: Array) -> tuple[Array, Array]:
-        xp, weights = self._xp, packed[:, 1:]
-        rest = self._smoothing / len(self._classes)
-        is_label = packed[:, :1] == self._classes
-        targets = xp.where(is_label, np.float32(1 - self._smoothing + rest), np.float32(rest))
-        targets *= weights
-        shifted = scores - scores.max(axis=2, keepdims=True)
-        odds = xp.exp(shifted)
-        totals = odds.sum(axis=2, keepdims=True)
-        loss = (targets * (xp.log(totals) - shifted)).sum(axis=(1, 2), dtype=np.float64)
-        return loss, odds * (weights / totals) - targets
+        losses = self._xp.zeros(scores.shape[:2], np.float32)
+        gradient = self._backend.softmax(scores, packed, self._smoothing, 1.0, losses)
+        return losses.sum(axis=1, dtype=np.float64), gradient
+
+    def add_mean(self, scores: Array, packed: Array, totals: Array) -> Array:
+        return self._backend.softmax(scores, packed, self._smoothing, 1 / len(packed), totals)
 
 
 class SquaredHinge(Loss):

@@ -68,16 +68,20 @@ class Objective:
         size = self.data.store.block_size(self.backend)
         return self.batches(np.arange(start, stop), spans(stop - start, size))
 
+    def add_loss(self, codes: Codes, values: Array, totals: Array, scale_by_batch: bool) -> None:
+        """Do ``Loss.add_mean`` for a batch, and set the parameters' gradients."""
+        scores, backward = self._chain.forward(codes, scale_by_batch)
+        backward(self.loss.add_mean(scores, values, totals))
+
     def mean_loss(self, codes: Codes, values: Array, *, scale_by_batch: bool) -> Array:
         """Return each group's mean loss on a batch, and set the parameters' gradients."""
-        scores, backward = self._chain.forward(codes, scale_by_batch)
-        loss, gradient = self.loss(scores, values)
-        backward(gradient / len(values))
-        return loss / len(values)
+        totals = self.backend.xp.zeros((self.n_groups, len(values)), np.float32)
+        self.add_loss(codes, values, totals, scale_by_batch)
+        return totals.sum(axis=1, dtype=np.float64)
 
-    def penalise(self) -> Array:
-        """Add the penalties' gradients, and return their total over the groups."""
-        return sum(stage.penalise() for stage in self.stages)
+    def penalise(self, valued: bool = True) -> Array:
+        """Add the penalties' gradients. If ``valued``, return their total over the groups."""
+        return sum(stage.penalise(valued) for stage in self.stages)
 
     def observe(self) -> None:
         """Show the stages a sample of the training images, on which their scalings settle."""

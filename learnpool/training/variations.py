@@ -42,7 +42,7 @@ class Variations:
         self, backend: Backend, codes: Codes, grid: tuple[int, ...], moves: Array, blank: Array
     ) -> Codes:
         data = backend.rearrange(codes, grid, moves, self.pairing or Pairing(), blank)
-        return replace(codes, data=data, rows=backend.xp.arange(len(data)))
+        return replace(codes, data=data, rows=backend.first_rows(len(data)))
 
     def varied(
         self,

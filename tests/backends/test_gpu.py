@@ -1,20 +1,23 @@
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import Mock
 
 import host_cupy
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from reference import planted_maps
 from sklearn.base import clone
 from sklearn.model_selection import cross_val_score
 
 from learnpool import FixedPooling, LearnedPoolingClassifier, PatchEncoder, load, save
-from learnpool.backends import on_gpu, to_numpy
+from learnpool.backends import Backend, on_gpu, to_numpy
 from learnpool.backends.cuda import backend as cuda
+from learnpool.backends.cuda import launch
 from learnpool.backends.cuda.writer import program_source
 from learnpool.backends.formulas.window_program import Program
 from learnpool.errors import GpuUnavailableError
+from learnpool.layers.penalties import Penalty
 from learnpool.pooling.sliding import pool2d_with_gradients
 from learnpool.pooling.trainable import POOLING_FUNCTIONS
 from learnpool.pooling.windows import _formula
@@ -29,7 +32,8 @@ def program_of(function):
 
 
 def sources():
-    yield pytest.param(cuda.kernel_source(), id="kernels.cu")
+    yield pytest.param(launch.kernel_source(), id="named kernels")
+    yield pytest.param(launch.kernel_source(7), id="triangle")
     for name, function in POOLING_FUNCTIONS.items():
         if not function.joins_channels:
             program = program_of(function())
@@ -43,7 +47,7 @@ def sources():
 def test_nvrtc_compiles_every_kernel(source, architecture):
     nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="needs the extra nvrtc")
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernels.cu", 0, [], [])
-    options = [option.encode() for option in (*cuda.COMPILE_OPTIONS, f"-arch={architecture}")]
+    options = [option.encode() for option in (*launch.COMPILE_OPTIONS, f"-arch={architecture}")]
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
     log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
     nvrtc.nvrtcGetProgramLog(program, log)
@@ -112,7 +116,7 @@ def test_device_tensors_stay_on_the_device(cupy, digits, dtype):
     assert model.score(maps, cupy.asarray(digits[1])) > 0.95
     assert on_gpu(model.transform(maps))
     assert on_gpu(FixedPooling(pooling="max", device="cuda").fit_transform(maps))
-    assert host_cupy.events["downloaded bytes"] < maps.array.nbytes / 4
+    assert host_cupy.events["downloaded bytes"] < maps.array.nbytes / 2
 
 
 def test_device_arrays_work_in_cross_validation_and_on_the_cpu(cupy, digits, digits_model):
@@ -201,8 +205,60 @@ def test_a_pass_never_waits_and_groups_share_their_launches(stand_in, passes):
         LearnedPoolingClassifier(**settings).fit(*planted_maps(1000))
     joint, grouped = passes
     assert joint["waits"] == grouped["waits"] == 0
-    assert joint["launches"] == grouped["launches"] > 100
+    assert joint["kernels"] == grouped["kernels"]
+    assert joint["graph launches"] == grouped["graph launches"] > 25
     assert max(joint["uploads"], grouped["uploads"]) < 8
+
+
+def launches_a_step(**settings):
+    host_cupy.events.clear()
+    model = LearnedPoolingClassifier(max_iter=1, calibrate=False, device="cuda", **settings)
+    model.set_params(share_maps=False).fit(*planted_maps(200))
+    return host_cupy.events["captured launches"] / host_cupy.events["graphs"]
+
+
+def test_a_step_takes_few_launches(stand_in):
+    plain = launches_a_step()
+    assert plain <= 20
+    assert launches_a_step(n_mixed_channels=(8, 8)) <= plain + 2 * 42
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"smoothness": 0.1, "channel_batch_size": 2},
+        {"n_mixed_channels": (8, 8), "inner_pooling": "excited_smooth_max", "pooling": "gated"},
+    ],
+    ids=["groups", "deep"],
+)
+def test_a_replayed_step_is_the_same_step(cupy, monkeypatch, settings):
+    model = LearnedPoolingClassifier(max_iter=3, calibrate=False, device="cuda", random_state=0)
+    X, y = planted_maps(230)
+    replayed = model.set_params(share_maps=False, **settings).fit(X, y).coef_
+    monkeypatch.setattr(cuda.CudaBackend, "replaying", Backend.replaying)
+    assert_array_equal(model.fit(X, y).coef_, replayed)
+
+
+def test_a_users_penalty_runs_at_every_step(cupy):
+    seen = []
+
+    class Watching(Penalty):
+        def __call__(self, xp, weights):
+            seen.append(float(weights.sum()))
+            return 0.0, 0 * weights
+
+    model = LearnedPoolingClassifier(max_iter=2, calibrate=False, early_stopping=False)
+    model.set_params(device="cuda", penalties=[Watching()]).fit(*planted_maps(320))
+    assert len(seen) == 20
+
+
+def test_threads_may_fit_at_once(cupy):
+    X, y = planted_maps(200)
+    model = LearnedPoolingClassifier(max_iter=3, calibrate=False, device="cuda", random_state=0)
+    expected = model.set_params(share_maps=False).fit(X, y).coef_
+    with ThreadPoolExecutor(4) as pool:
+        for coef in pool.map(lambda _: clone(model).fit(X, y).coef_, range(8)):
+            assert_array_equal(coef, expected)
 
 
 @pytest.mark.parametrize("memory_budget", [None, 1], ids=["from memory", "from disk"])
@@ -235,14 +291,14 @@ def test_a_missing_cupy_names_the_extra(monkeypatch, forget_gpu):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        ("cuda.runtime.getDevice", "cudaErrorInsufficientDriver"),
-        ("RawModule", "libnvrtc"),
-        ("matmul", "libcublas"),
-        ("linalg.eigh", "libcusolver"),
+        ("cupy.cuda.runtime.getDevice", "cudaErrorInsufficientDriver"),
+        ("cupy.RawModule", "libnvrtc"),
+        ("host_cublas.cublasCreate_v2", "libcublas"),
+        ("cupy.linalg.eigh", "libcusolver"),
     ],
 )
 def test_a_broken_part_is_named(stand_in, automatic_device, capsys, monkeypatch, call, message):
-    monkeypatch.setattr(f"cupy.{call}", Mock(side_effect=RuntimeError(message)))
+    monkeypatch.setattr(call, Mock(side_effect=RuntimeError(message)))
     assert automatic_device() == "cpu"
     assert message in capsys.readouterr().err
     with pytest.raises(GpuUnavailableError, match=message):

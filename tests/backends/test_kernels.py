@@ -6,6 +6,7 @@ import reference
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import log_softmax
 
 from learnpool.backends import Codes, to_numpy
 
@@ -139,11 +140,55 @@ def test_standardise_and_its_gradient(backend, root):
     assert_allclose(to_numpy(gradient), expected, rtol=1e-3, atol=1e-3)
 
 
+@pytest.mark.parametrize("shape", [(513, 3), (5000, 37)])
+def test_columns_that_are_summed_in_parts(backend, shape):
+    values, upstream = np.random.default_rng(0).normal(3, size=(2, *shape))
+    features, gradient, mean, scale = put(backend, values, upstream, *np.zeros((2, shape[1])))
+    assert_allclose(to_numpy(backend.column_sums(features[None]))[0], values.sum(0), rtol=1e-4)
+    backend.standardise(features, 1, mean, scale, True)
+    z = reference.standardised_root(values, 1)
+    assert_allclose(to_numpy(features), z, atol=1e-3)
+    backend.standardise_gradient(features, gradient, 1, mean, scale, True)
+    expected = (upstream - upstream.mean(0) - z * (upstream * z).mean(0)) / values.std(0)
+    assert_allclose(to_numpy(gradient), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("n_atoms", [1, 5, 70, 600])
+def test_the_first_of_the_nearest_atoms_wins(backend, n_atoms):
+    rng = np.random.default_rng(0)
+    products, half_norms = rng.integers(9, size=(3, 7, n_atoms)), rng.integers(3, size=n_atoms)
+    labels = backend.nearest(*put(backend, products, half_norms))
+    assert_array_equal(to_numpy(labels), (products - half_norms).argmax(axis=2))
+
+
+@pytest.mark.parametrize("n_classes", [2, 10, 101])
+def test_softmax(backend, n_classes):
+    rng = np.random.default_rng(0)
+    scores, labels = rng.normal(100, 5, (2, 9, n_classes)), rng.integers(n_classes, size=9)
+    shares, targets = rng.random(9) / 4, 0.9 * np.eye(n_classes)[labels] + 0.1 / n_classes
+    *inputs, losses = put(backend, scores, np.column_stack([labels, 4 * shares]), np.ones((2, 10)))
+    gradient, logs = backend.softmax(*inputs, 0.1, 0.25, losses), log_softmax(scores, axis=2)
+    assert_allclose(to_numpy(gradient), shares[:, None] * (np.exp(logs) - targets), atol=1e-5)
+    added = np.pad(-shares * (targets * logs).sum(axis=2), [(0, 0), (0, 1)])
+    assert_allclose(to_numpy(losses), 1 + added, rtol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 5), (81, 2, 300), (1, 1, 700_000)])
+def test_the_size_of_steps_remembers_earlier_ones(backend, shape):
+    values = np.random.default_rng(0).normal(size=shape)
+    size, (state,) = np.sqrt((values**2).mean((0, 2))), put(backend, np.zeros((2, shape[1])))
+    first, second = (
+        backend.inverse_size(a, 3.0, 0.5, state) for a in put(backend, values, 2 * values)
+    )
+    assert_allclose(to_numpy(first), 3 / size, rtol=1e-3)
+    assert_allclose(to_numpy(second), 3 / (size * np.sqrt((0.5 + 4) / 1.5)), rtol=1e-3)
+
+
 def test_momentum_step(backend):
     value, velocity, direction = np.random.default_rng(0).normal(size=(3, 2, 3, 11))
     rates = np.array([0.5, 0, 2])
     arrays = put(backend, value, velocity, direction)
-    backend.momentum_step(*arrays, 0.9, *put(backend, rates), (0.0, 1.0))
+    backend.momentum_step(*arrays, 0.9, *put(backend, rates / 4, np.full(3, 4)), (0.0, 1.0))
     velocity = 0.9 * velocity + 0.1 * direction
     assert_allclose(to_numpy(arrays[1]), velocity, atol=1e-6)
     assert_allclose(to_numpy(arrays[0]), (value - rates[:, None] * velocity).clip(0, 1), atol=1e-6)

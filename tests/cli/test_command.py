@@ -199,7 +199,7 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path):
     site = tmp_path / "site"
     with zipfile.ZipFile(next(source.glob("dist/*.whl"))) as wheel:
         wheel.extractall(site)
-    assert (site / "learnpool/backends/cuda/kernels.cu").exists()
+    assert (site / "learnpool/backends/cuda/common.cu").exists()
     subprocess.run([sys.executable, "-m", "learnpool", "run", "digits"], cwd=site, check=True)
     assert (site / "runs/digits-1/maps.png").exists()
     assert list(site.glob("learnpool/backends/cpu/__pycache__/*.nbi")), "Its own kernels ran."

@@ -48,7 +48,7 @@ def test_value_and_gradients(backend, window, inner):
 
     site = Site(backend, (2, 3, 5), passes_gradient=True)
     stage = Mixing(weights, bias, mean, scale, window, inner).stage(site)
-    codes = Codes.plain(backend.xp, backend.asarray(x, np.float32))
+    codes = backend.plain(backend.asarray(x, np.float32))
     mixed, backward = stage.forward(codes, training=True)
     point, upstream = {"x": x, "weights": weights, "bias": bias}, rng.normal(size=mixed.data.shape)
     assert_allclose(to_numpy(mixed.data), expected(**point), atol=1e-4)
@@ -76,10 +76,10 @@ def test_byte_products_agree_with_float32(n, side, n_channels, n_mixed, window, 
     data = rng.integers(0, 256, (n, side * (side + 1), n_channels), np.uint8)
     floor, gain = np.float32([[128], [0.01]]) * rng.uniform(0.5, 1.5, (2, n_channels)).astype("f4")
     codes = Codes(data, rng.integers(0, n, n), floor, gain)
-    codes = Codes.plain(np, (data - floor) * gain / 2) if inner else codes
     weights = rng.standard_normal((window**2 * n_channels, n_mixed), np.float32)
     bias = rng.standard_normal(n_mixed, np.float32)
     with open_backend("cpu", 2) as backend:
+        codes = backend.plain((data - floor) * gain / 2) if inner else codes
         both = [
             kind(backend, codes, grid, window, inner) for kind in (ByteConvolution, Convolution)
         ]

@@ -102,7 +102,7 @@ def test_the_preconditioner_inverts_a_low_rank_covariance(backend, rank):
     covariance = Covariance(backend, backend.asarray(features, np.float32), rank, seed=0)
     expected = np.linalg.solve(features.mT @ features / 200 + 0.5 * np.eye(30), gradient).mT
     assert_allclose(
-        to_numpy(covariance.solve(backend.asarray(gradient.mT, np.float32), 0.5)),
+        to_numpy(covariance.inverse(0.5).times(backend, backend.asarray(gradient.mT, np.float32))),
         expected,
         atol=5e-3,
     )

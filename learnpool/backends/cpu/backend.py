@@ -9,7 +9,18 @@ from typing import Any
 import numpy as np
 
 from learnpool._utils.arrays import to_numpy
-from learnpool.backends.base import Array, Backend, Codes, Pair, Pairing, Result, Task, spans
+from learnpool.backends.base import (
+    LEAST_SIZE,
+    Array,
+    Backend,
+    Codes,
+    Pair,
+    Pairing,
+    Result,
+    Task,
+    spans,
+)
+from learnpool.backends.convolution import Convolution
 from learnpool.backends.cpu import (
     encoding,
     regions,
@@ -55,9 +66,9 @@ class CpuBackend(Backend):
     name = "cpu"
     xp = np
     block_bytes = 4 << 20
-    byte_convolution = ByteConvolution if QUICK else None
 
     def __init__(self, team: Team) -> None:
+        super().__init__()
         self._team, self._recycler = team, Recycler()
         self.n_threads = team.size
 
@@ -117,7 +128,10 @@ class CpuBackend(Backend):
             return None
         return out
 
-    def matmul(self, a: Array, b: Array) -> Array:
+    def convolution(self, quick: bool, fits_bytes: bool) -> Any:
+        return ByteConvolution if QUICK and quick and fits_bytes else Convolution
+
+    def matmul(self, a: Array, b: Array, rough: bool = False) -> Array:
         n_rows, n_cols = a.shape[-2], b.shape[-1]
         stack = max(a.shape[:-2], b.shape[:-2])
         if a.dtype == b.dtype == np.float32 and a.shape[:-2] in ((), (1,)):
@@ -283,6 +297,30 @@ class CpuBackend(Backend):
         args = (features, gradient, root, mean, scale, measure)
         self._over_ranges(training.standardise_gradient, len(mean), 8 * features.size, *args)
 
+    def softmax(
+        self, scores: Array, packed: Array, smoothing: float, share: float, losses: Array
+    ) -> Array:
+        (_, n, n_classes), weights = scores.shape, share * packed[:, 1:]
+        targets = np.full((n, n_classes), smoothing / n_classes, np.float32)
+        targets[np.arange(n), packed[:, 0].astype(int)] += 1 - smoothing
+        targets *= weights
+        shifted = scores - scores.max(axis=2, keepdims=True)
+        odds = np.exp(shifted)
+        totals = odds.sum(axis=2, keepdims=True)
+        losses[:, :n] += (targets * (np.log(totals) - shifted)).sum(axis=2)
+        return odds * (weights / totals) - targets
+
+    def combine(self, out: Array, keep: float, factor: float | Array, array: Array) -> None:
+        if keep != 1:
+            out *= keep
+        out += factor * array
+
+    def inverse_size(self, array: Array, length: float, memory: float, state: Array) -> Array:
+        state *= memory
+        state[0] += np.einsum("ogi,ogi->g", array, array) / array[:, 0].size
+        state[1] += 1
+        return length / (np.sqrt(state[0] / state[1]) + LEAST_SIZE)
+
     def momentum_step(
         self,
         value: Array,
@@ -290,7 +328,8 @@ class CpuBackend(Backend):
         direction: Array,
         momentum: float,
         rates: Array,
+        lengths: Array,
         bounds: tuple[float, float],
     ) -> None:
-        args = (value, velocity, direction, momentum, rates, *bounds)
+        args = (value, velocity, direction, momentum, rates * lengths, *bounds)
         self._over_ranges(training.momentum_step, len(value), 10 * value.size, *args)

@@ -1,4 +1,7 @@
-"""Writing a window program as CUDA. A thread takes one channel of a chunk of images."""
+"""Writing a window program as CUDA. A thread takes one channel of a chunk of images.
+
+Where windows are apart, it takes only one of them.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -36,6 +39,9 @@ class _CudaWriter(Writer):
         yield index
         self.lines.append("}")
 
+    def windows(self, apart: bool) -> Any:
+        return nullcontext("own_window") if apart else super().windows(apart)
+
     def channels(self) -> Any:
         return nullcontext()
 
@@ -72,12 +78,18 @@ def program_source(program: Program) -> str:
     write_program(writer, program)
     arrays = [f"{_TYPES[kind]}* __restrict__ {name}" for name, kind in program.arrays.items()]
     arguments = ", ".join(["Index n_threads", *arrays, *(f"Index {name}" for name in SIZES)])
+    task = (
+        "own_window = task % n_windows, chunk = task / n_windows"
+        if program.apart
+        else "chunk = task"
+    )
     body = "\n".join(writer.lines)
     return f"""typedef long long Index;
 extern "C" __global__ void windows({arguments}) {{
 const Index thread = (Index)blockIdx.x * blockDim.x + threadIdx.x;
 if (thread >= n_threads) return;
-const Index channel = thread % n_channels, chunk = thread / n_channels;
+const Index channel = thread % n_channels, task = thread / n_channels;
+const Index {task};
 const Index first_image = chunk * chunk_size, end = first_image + chunk_size;
 const Index last_image = end < n_images ? end : n_images;
 {body}

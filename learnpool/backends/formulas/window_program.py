@@ -36,6 +36,12 @@ class Program(NamedTuple):
     """Whether each position is in exactly one window."""
 
     @property
+    def apart(self) -> bool:
+        """Whether no two windows write to one place."""
+        own = {name: axes[2] for name, axes in self.axes} | {"x": self.disjoint}
+        return all(own[name] for name in self.wanted)
+
+    @property
     def arrays(self) -> dict[str, str]:
         """The kernel's array arguments in order, each with its type."""
         floats = ["floor", "gain", "pooled", *(f"of_{name}" for name, _ in self.axes)]
@@ -63,6 +69,10 @@ class Writer(ABC):
     @abstractmethod
     def loop(self, start: Any, stop: Any) -> AbstractContextManager[Any]:
         """Repeat what is written inside, and yield the index."""
+
+    def windows(self, apart: bool) -> AbstractContextManager[Any]:
+        """Repeat what is written inside for the task's windows: all, unless they are ``apart``."""
+        return self.loop(0, self.size("n_windows"))
 
     @abstractmethod
     def channels(self) -> AbstractContextManager[None]:
@@ -247,7 +257,7 @@ def write_program(to: Writer, program: Program) -> None:
             with to.loop(0, to.size("n_positions")) as position, to.channels():
                 cell = to.offset(image, to.size("n_positions"), position)
                 to.store("for_x", cell, to.number(0.0))
-        with to.loop(0, to.size("n_windows")) as window, to.channels():
+        with to.windows(program.apart) as window, to.channels():
             statements = _Window(to, program, image, window)
             if program.wanted:
                 statements.write_gradients()

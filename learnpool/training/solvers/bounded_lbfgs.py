@@ -27,7 +27,7 @@ class _Variables:
     def __init__(self, objective: Objective) -> None:
         self._objective = objective
         objective.observe()
-        objective.linear.fit_covariance(objective.loss.curvature, objective.recipe.seed)
+        self._whiten = objective.linear.whitener(objective.loss.curvature, objective.recipe.seed)
         self._units = [parameter.unit for stage in objective.kept for parameter in stage.parameters]
         self._units += 2 * [objective.loss.curvature**-0.5]
         self._sizes = [parameter.value.size for parameter in objective.parameters]
@@ -44,7 +44,7 @@ class _Variables:
     def _stretch(self, arrays: list[Array]) -> list[Array]:
         """The map is symmetric, so it serves for values and for gradients."""
         *pooler, coef, intercept = (unit * a for unit, a in zip(self._units, arrays, strict=True))
-        return [*pooler, self._objective.linear.whiten(coef, power=0.5), intercept]
+        return [*pooler, self._whiten(coef), intercept]
 
     def assign(self, x: Array) -> None:
         """Set the objective's parameters."""

@@ -1,6 +1,9 @@
 """The default solver."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -8,7 +11,7 @@ import numpy as np
 from learnpool import tuning
 from learnpool._utils.progress import Advance
 from learnpool._utils.validation import check_count, check_number
-from learnpool.backends import Array
+from learnpool.backends import Array, Codes
 from learnpool.layers.preconditioners import Pace
 from learnpool.training.data import TrainingSet
 from learnpool.training.history import History
@@ -67,17 +70,18 @@ class SGD(Solver):
     ) -> None:
         descent = Descent(self, objective, n_passes)
         brakes = np.ones(objective.n_groups)
-        for done in range(n_passes):
-            descent.renew(done)
-            loss = descent.run_pass(objective.backend.asarray(brakes, np.float32))
-            objective.observe()
-            history.record(loss)
-            advance(objective.n_groups)
-            # A rising validation loss may be the steps' own noise, which shorter steps remove.
-            brakes *= np.where(history.passes_since_best > 1, 0.5, 1) * history.running
-            if not history.running.any():
-                advance(objective.n_groups * (n_passes - done - 1))
-                break
+        with descent.stepper() as step:
+            for done in range(n_passes):
+                descent.renew(done)
+                loss = descent.run_pass(step, brakes)
+                objective.observe()
+                history.record(loss)
+                advance(objective.n_groups)
+                # A rising validation loss may be the steps' own noise, which shorter steps remove.
+                brakes *= np.where(history.passes_since_best > 1, 0.5, 1) * history.running
+                if not history.running.any():
+                    advance(objective.n_groups * (n_passes - done - 1))
+                    break
 
 
 class Descent:
@@ -89,12 +93,14 @@ class Descent:
         n_batches = settings.n_batches(n_images, objective.recipe.batch_sizes)
         edges = np.linspace(0, n_images, n_batches + 1).astype(int).tolist()
         self._parts = [slice(start, stop) for start, stop in pairwise(edges)]
-        self._step, self._n_steps = 0, n_passes * len(self._parts)
+        self._n_done, self._n_steps = 0, n_passes * len(self._parts)
         rate = float(settings.learning_rate / self._n_steps**0.5)
         images_a_feature = n_images / objective.recipe.n_features
         reach = tuning.reach(images_a_feature)
         blur = tuning.blur(images_a_feature) if settings.blur == "auto" else float(settings.blur)
-        self._pace = Pace(backend, rate, reach, blur, edges[1], objective.loss.curvature, seed)
+        curvature, n_groups = objective.loss.curvature, objective.n_groups
+        self._pace = Pace(backend, rate, reach, blur, edges[1], curvature, seed, n_groups)
+        self._losses = backend.empty(n_groups, int(np.diff(edges).max()))
         objective.observe()
         self._rules = [rule for stage in objective.stages for rule in stage.steps(self._pace)]
         self._velocities = [backend.xp.zeros_like(p.value) for p in objective.parameters]
@@ -104,27 +110,37 @@ class Descent:
         for stage in self._objective.stages:
             stage.renew(self._pace, n_passes)
 
-    def run_pass(self, brakes: Array) -> Array:
+    def _move(self, index: int, rates: Array) -> None:
+        parameter, velocity = self._objective.parameters[index], self._velocities[index]
+        direction, lengths, momentum = self._rules[index](parameter.gradient)
+        self._pace.backend.momentum_step(
+            parameter.value, velocity, direction, momentum, rates, lengths, parameter.bounds
+        )
+
+    def _step(self, *arrays: Array) -> None:
+        *codes, values, rates = arrays
+        self._objective.add_loss(Codes(*codes), values, self._losses, scale_by_batch=True)
+        self._objective.penalise(valued=False)
+        moves = [partial(self._move, index, rates) for index in range(len(self._rules))]
+        self._pace.backend.side_by_side(moves)
+
+    def stepper(self) -> AbstractContextManager[Callable[..., None]]:
+        """Yield the step that ``run_pass`` takes, in the device's quickest form."""
+        if not all(stage.replayable for stage in self._objective.stages):
+            return nullcontext(self._step)
+        return self._pace.backend.replaying(self._step, self._objective.data.store.table.array)
+
+    def run_pass(self, step: Callable[..., None], brakes: Array) -> Array:
         """Step once for each batch, and return each group's mean loss. Nothing waits for a GPU."""
-        objective, total = self._objective, 0.0
-        for codes, labels in objective.batches(self._shuffled(), self._parts, self._rng):
-            total = total + objective.mean_loss(codes, labels, scale_by_batch=True)
-            objective.penalise()
-            self._step += 1
-            progress = self._step / (self._n_steps + 1)
-            rates = brakes * min(progress / tuning.WARM_UP, (1 - progress) / (1 - tuning.WARM_UP))
-            moves = zip(objective.parameters, self._velocities, self._rules, strict=True)
-            for parameter, velocity, rule in moves:
-                direction, rate, momentum = rule(parameter.gradient)
-                objective.backend.momentum_step(
-                    parameter.value,
-                    velocity,
-                    direction,
-                    momentum,
-                    rates * rate,
-                    parameter.bounds,
-                )
-        return total / len(self._parts)
+        n_parts, self._losses[...] = len(self._parts), 0
+        progress = (self._n_done + 1 + np.arange(n_parts)) / (self._n_steps + 1)
+        schedule = np.minimum(progress / tuning.WARM_UP, (1 - progress) / (1 - tuning.WARM_UP))
+        rates = self._pace.backend.asarray(np.outer(schedule, brakes), np.float32)
+        batches = self._objective.batches(self._shuffled(), self._parts, self._rng)
+        for index, (codes, values) in enumerate(batches):
+            step(codes.data, codes.rows, codes.floor, codes.gain, values, rates[index])
+        self._n_done += n_parts
+        return self._losses.sum(axis=1, dtype=np.float64) / n_parts
 
     def _shuffled(self) -> Array:
         """Shuffle runs of neighbours, which are in random order already and read fast from disk."""
