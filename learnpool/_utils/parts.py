@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
+from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 
@@ -46,7 +47,9 @@ def _resolved(owner: Any, settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def is_fitted(part: Any) -> bool:
-    """Tell whether ``part`` is an estimator that is fitted, or frozen."""
+    """Tell whether ``part`` is an estimator that needs no more fitting."""
+    if isinstance(part, Pipeline):  # Its own answer is that of its last step alone.
+        return all(is_fitted(step) for _, step in part.steps if hasattr(step, "fit"))
     try:
         check_is_fitted(part)
     except (NotFittedError, TypeError, AttributeError):  # The last two, if it is no estimator.

@@ -187,6 +187,8 @@ def fit_command(
     image_size = _parse_size(size)
     if more_targets and not target:
         raise ValueError(f"fit takes one folder or table, but also got {more_targets[0]}.")
+    if not data.exists():
+        raise FileNotFoundError(f"There is no folder or table {data}.")
     if not data.is_file() and (target or regression or group or weight):
         raise ValueError(f"Columns and --regression need a table, but {data} is no file.")
     if regression and class_weight != "none":
@@ -233,7 +235,8 @@ def predict_command(
         ),
     ] = None,
     positive: Annotated[
-        str | None, typer.Option(help="The class of --threshold. Default: the second of two.")
+        str | None,
+        typer.Option(help="The label of --threshold. Default: the second of two, or every tag."),
     ] = None,
     evidence: Annotated[
         Path | None, typer.Option(help="A folder for a picture of each image's evidence.")

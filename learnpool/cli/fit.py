@@ -11,8 +11,8 @@ from rich.table import Table
 from learnpool._utils.files import replacing
 from learnpool.backends import Array
 from learnpool.cli.baselines import console, fixed_baselines, quiet
-from learnpool.cli.inputs import Inputs, say
-from learnpool.cli.outputs import printable
+from learnpool.cli.inputs import Inputs
+from learnpool.cli.outputs import printable, say
 from learnpool.cli.report import Outcome, write_report
 from learnpool.cli.rows import Decision, write_rows
 from learnpool.datasets.image_files import image_sizes
@@ -122,7 +122,7 @@ def _write_predictions(found: Estimate, inputs: Inputs, paths: Array, out: Path)
     columns |= {f"true {k}": v for k, v in zip(names, truth.reshape(len(truth), -1).T, strict=True)}
     lines = zip(*columns.values(), judged.outputs, strict=True)
     text = io.StringIO()
-    write_rows(text, [[*columns, *decision.header()]])
+    write_rows(text, [[*columns, *decision.header("predicted ")]])
     write_rows(text, ([*known, *decision.cells(outputs)] for *known, outputs in lines))
     with replacing(out) as file:
         file.write(text.getvalue().encode(errors="surrogateescape"))

@@ -1,6 +1,5 @@
 """What ``learnpool fit`` learns from: a folder of classes, or a table."""
 
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 
 from learnpool._utils.validation import check_weights
 from learnpool.backends import Array
-from learnpool.cli.outputs import printable
+from learnpool.cli.outputs import say
 from learnpool.datasets import load_image_folder, load_image_table
 from learnpool.datasets.folders import has_test_classes
 from learnpool.datasets.image_files import image_sizes
@@ -34,10 +33,6 @@ class Inputs:
     test: tuple[Array, Array] | None = None
     columns: Any = None
     rows: Array = None
-
-
-def say(message: str) -> None:
-    print(f"learnpool: {printable(message)}", file=sys.stderr)
 
 
 def folder_groups(sub_folders: Array, labels: Array) -> Array:

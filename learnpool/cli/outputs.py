@@ -3,6 +3,7 @@
 import itertools
 import re
 import shutil
+import sys
 import tempfile
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -21,6 +22,11 @@ _CONTROLS = re.compile(
 def printable(text: str) -> str:
     """Spell out the characters that would steer a terminal, line breaks too, as Python does."""
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def say(message: str) -> None:
+    """Tell the user something that is no part of the results."""
+    print(f"learnpool: {printable(message)}", file=sys.stderr)
 
 
 def _taken(path: Path) -> FileExistsError:

@@ -7,6 +7,7 @@ from typing import Any
 
 from learnpool._utils.files import replacing
 from learnpool.backends import Array, spans
+from learnpool.cli.outputs import say
 from learnpool.cli.rows import Decision, write_rows
 from learnpool.datasets.folders import find_images
 from learnpool.datasets.image_files import image_sizes
@@ -73,6 +74,8 @@ def predict_files(
         files += found
     image_sizes(files)
     pictures = _picture_paths(evidence, files, overwrite) if evidence else None
+    if assumed := decision.assumed_positive:
+        say(f"--threshold applies to the class {assumed}. To choose, add --positive CLASS.")
     sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape", newline="")  # type: ignore[union-attr]
     header = [["path", *decision.header()]]
     for block in spans(len(files), _FILES_AT_A_TIME):

@@ -3,6 +3,7 @@
 import csv
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TextIO
 
 import numpy as np
@@ -44,31 +45,40 @@ class Decision:
             raise ValueError("This model predicts numbers, and has no probabilities to threshold.")
         if self.threshold is not None and not 0 <= self.threshold <= 1:
             raise ValueError(f"--threshold must be from 0 to 1, got {self.threshold}.")
-        if self.positive is not None and not (self._is_single and self.threshold is not None):
-            raise ValueError("--positive needs --threshold, and a model of one class an image.")
+        if self.positive is not None and self.threshold is None:
+            raise ValueError("--positive names the label of a --threshold, so it needs one.")
         if self.positive not in (None, *self.names):
-            raise ValueError(f"--positive must be a class of the model: {', '.join(self.names)}.")
+            raise ValueError(f"--positive must be a label of the model: {', '.join(self.names)}.")
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         """Those of the outputs."""
         return [str(name) for name in self.model._names]
 
-    @property
+    @cached_property
     def _is_single(self) -> bool:
         return not (is_regressor(self.model) or self.model.multilabel_)
 
-    def header(self) -> list[str]:
-        """Return the columns' names."""
-        each = [f"p({name})" for name in self.names] * self.probabilities
-        return (["label", "probability"] if self._is_single else self.names) + each
+    @property
+    def assumed_positive(self) -> str | None:
+        """The class that the threshold applies to, where the user has not named one of two."""
+        unnamed = self.threshold is not None and self.positive is None
+        return self.names[1] if unnamed and self._is_single and len(self.names) == 2 else None
+
+    def header(self, prefix: str = "") -> list[str]:
+        """Return the columns' names, with a ``prefix`` for those of tags or numbers."""
+        first = ["label", "probability"] if self._is_single else [prefix + n for n in self.names]
+        return first + [f"p({name})" for name in self.names] * self.probabilities
 
     def chosen(self, outputs: Array) -> list[int]:
         """Return the outputs that hold for one image: its class, if any, its tags, or all."""
         if is_regressor(self.model):
             return list(range(len(outputs)))
         if not self._is_single:
-            passed = outputs > 0.5 if self.threshold is None else outputs >= self.threshold
+            passed = outputs > 0.5
+            if self.threshold is not None:
+                tags = slice(None) if self.positive is None else self.names.index(self.positive)
+                passed[tags] = outputs[tags] >= self.threshold
             return [int(index) for index in np.flatnonzero(passed)]
         best = int(outputs.argmax())
         if self.threshold is None:

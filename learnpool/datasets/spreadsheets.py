@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -18,12 +19,18 @@ _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d{1,2})?", re.IGNORECAS
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _MARKS = {"1": 1, "true": 1, "yes": 1, "y": 1, "0": 0, "false": 0, "no": 0, "n": 0}
 # What spreadsheets and R write where there is no value. "None" and "NA" may be classes.
-_GAPS = {"", "#n/a", "#value!", "#ref!", "#div/0!", "#name?", "nan"}
+_GAPS = {"", "#n/a", "#value!", "#ref!", "#div/0!", "#name?", "#num!", "#null!", "nan"}
+
+
+def loose(name: str) -> str:
+    """Return a name without what Windows and macOS overlook: its case, and how accents are kept."""
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 def _from_header(text: str, separator: str, key: str) -> list[tuple[int, list[str]]]:
     """Return the numbered rows that are not empty, from the first that has the cell ``key``."""
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    lines = io.StringIO(f"{text}\n\n", newline="")  # Only an open quote takes in the empty line.
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     rows: list[tuple[int, list[str]]] = []
     try:
         for number, row in enumerate(reader, start=1):
@@ -32,6 +39,8 @@ def _from_header(text: str, separator: str, key: str) -> list[tuple[int, list[st
                 rows.append((number, cells))
     except csv.Error as error:
         raise DataError(f"Line {reader.line_num} of the table cannot be read: {error}.") from None
+    if rows and row:
+        raise DataError(f"Row {number} of the table opens a quote that is never closed.")
     return rows
 
 
@@ -77,7 +86,7 @@ class Sheet:
 
     def name(self, wanted: str) -> str:
         """Return a column's name as the header spells it."""
-        alike = [name for name in self.header if name.casefold() == wanted.strip().casefold()]
+        alike = [name for name in self.header if loose(name) == loose(wanted.strip())]
         if len(found := [name for name in alike if name == wanted] or alike) != 1:
             raise DataError(
                 f"{self.path} has {len(found) or 'no'} column(s) named {wanted!r}. It has: "
@@ -96,7 +105,8 @@ class Sheet:
 
     def labels(self, column: str) -> Array:
         """Return a column of names. Beyond single letters, two that differ in case are a slip."""
-        texts, firsts = self.texts(column), dict[str, int]()
+        texts = [unicodedata.normalize("NFC", text) for text in self.texts(column)]
+        firsts: dict[str, int] = {}
         for index, text in enumerate(texts):
             first = firsts.setdefault(text.casefold(), index)
             if len(text) > 1 and text != texts[first]:

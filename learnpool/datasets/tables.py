@@ -1,7 +1,6 @@
 """Images that a table names, with their labels, tags or numbers."""
 
 import os
-import unicodedata
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path, PureWindowsPath
@@ -11,14 +10,10 @@ import numpy as np
 from sklearn.utils import Bunch
 
 from learnpool.backends import Array
-from learnpool.datasets.spreadsheets import Sheet
+from learnpool.datasets.spreadsheets import Sheet, loose
 from learnpool.errors import DataError
 
 _PATH, _LABEL = "path", "label"
-
-
-def _loose(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
 
 
 def _files(sheet: Sheet) -> Array:
@@ -28,7 +23,7 @@ def _files(sheet: Sheet) -> Array:
     def listing(folder: Path) -> dict[str, list[Path]]:
         found: dict[str, list[Path]] = {}
         for path in folder.iterdir() if folder.is_dir() else ():
-            found.setdefault(_loose(path.name), []).append(path)
+            found.setdefault(loose(path.name), []).append(path)
         return found
 
     def find(index: int, text: str) -> str:
@@ -40,7 +35,7 @@ def _files(sheet: Sheet) -> Array:
             )
         path = Path("/") if windows.root else sheet.path.parent
         for part in windows.parts[bool(windows.root) :]:
-            alike = listing(path).get(_loose(part), [])
+            alike = listing(path).get(loose(part), [])
             path = alike[0] if len(alike) == 1 else path / part
         if not os.path.isfile(path):  # noqa: PTH113
             raise sheet.error(index, f"there is no file {text}, relative to the table.")
@@ -50,8 +45,8 @@ def _files(sheet: Sheet) -> Array:
 
 
 def _only_target(sheet: Sheet, taken: Sequence[str | None]) -> str:
-    used = {"", _PATH, *(name.casefold() for name in taken if name)}
-    rest = [name for name in sheet.header if name.casefold() not in used]
+    used = {"", _PATH, *(loose(name) for name in taken if name)}
+    rest = [name for name in sheet.header if loose(name) not in used]
     if len(found := [name for name in rest if name.casefold() == _LABEL] or rest) != 1:
         raise DataError(f"Name the target of {sheet.path}. Its columns: {', '.join(sheet.header)}.")
     return found[0]

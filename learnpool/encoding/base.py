@@ -14,6 +14,7 @@ from learnpool._utils.progress import Monitor, ignore
 from learnpool._utils.validation import (
     check_images,
     check_maps,
+    check_same_shape,
     check_training_maps,
 )
 from learnpool.backends import Array, Backend, Pairing, on_gpu, open_backend, spans, to_numpy
@@ -63,6 +64,9 @@ class Encoder:
     def block_encoder(self, backend: Backend, images: Array) -> BlockEncoder:
         """Return the way to encode such images."""
         raise NotImplementedError
+
+    def check_reusable(self, images: Array) -> None:
+        """Once fitted, refuse other training images that it cannot encode."""
 
     def map_shape(self, image_shape: tuple[int, ...]) -> tuple[int, ...] | None:
         """Check the parameters, and return the maps' shape if that is known before fitting."""
@@ -134,6 +138,12 @@ class ArrayEncoder(Encoder, TransformerMixin, HasParts):
             maps = [self._maps(backend, images) for images in blocks]
         return maps[0] if len(maps) == 1 else np.concatenate(maps)
 
+    def check_reusable(self, images: Array) -> None:
+        shape = (*images.shape[1:], 1)[:3]
+        check_same_shape(np.empty((0, *shape)), self.image_shape_, self, "images")
+        if self.pixel_scale_:
+            self.pixel_scale_.check(images if images.ndim == 4 else images[..., None])
+
     def _maps(self, backend: Backend, images: Array) -> Array:
         encoder, stay = self.block_encoder(backend, images), backend.holds(images)
         maps = (backend.xp if stay else np).empty((len(images), *self.map_shape_), np.float32)
@@ -166,6 +176,9 @@ class _Foreign(Encoder):
 
     def fit_images(self, backend: Backend, images: Array, chosen: Array, y: Array = None) -> None:
         self._transformer.fit(images[chosen], y)
+        self.check_reusable(images)
+
+    def check_reusable(self, images: Array) -> None:
         check_training_maps(self._transformer.transform(images[:1]))
 
     def block_encoder(self, backend: Backend, images: Array) -> BlockEncoder:

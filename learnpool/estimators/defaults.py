@@ -8,7 +8,7 @@ from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 
 from learnpool import tuning
-from learnpool._utils.parts import Default
+from learnpool._utils.parts import Default, is_fitted
 from learnpool.backends import Array
 from learnpool.encoding import EncoderUnion, KMeans, PatchEncoder, Rectified
 from learnpool.encoding.patch_layout import PatchLayout
@@ -96,7 +96,11 @@ def given_encoder(model: Any) -> Any:
     start = getattr(model._head, "init_regions", None)
     if model.encoder is None and hasattr(start, "encoder_") and source_of(model._head).mixing_:
         return start.encoder_  # type: ignore[union-attr]
-    return model.encoder.estimator if isinstance(model.encoder, FrozenEstimator) else model.encoder
+    if not isinstance(model.encoder, FrozenEstimator):
+        return model.encoder
+    if not is_fitted(model.encoder.estimator):
+        raise ValueError(f"A frozen encoder must be fitted first, got {model.encoder!r}.")
+    return model.encoder.estimator
 
 
 def encoder_for(model: Any, image_shape: tuple[int, ...]) -> Any:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from learnpool._utils.parts import is_fitted
-from learnpool._utils.validation import check_choice, check_images, check_same_shape, draw_seed
+from learnpool._utils.validation import check_choice, check_images, draw_seed
 from learnpool.backends import Array
 from learnpool.datasets.image_files import as_files
 from learnpool.encoding.base import as_encoder
@@ -53,14 +53,11 @@ def _fill(
     """Fit the encoder and fill a table. Return what a cache must keep besides its rows."""
     encoder, (backend, _, monitor) = as_encoder(transformer), job
     train, pairing, images = np.sort(order[0][: order[1]]), encoder.pairing, source.images(backend)
-    if not is_fitted(transformer):
+    if is_fitted(transformer):
+        encoder.check_reusable(images)
+    else:
         with monitor.stage("dictionary"):
             encoder.fit_images(backend, images, train, targets[train].y)
-    elif encoder.pixel_scale_:
-        check_same_shape(
-            np.empty((0, *source.shape)), transformer.image_shape_, transformer, "images"
-        )
-        encoder.pixel_scale_.check(images if source.files else check_images(images))
     with monitor.stage("encoding", len(source) * augmentation.n_encodings(pairing)) as advance:
         stream = MapStream(backend, encoder, images)
         views, variations = augmentation.plan(source.shape, stream.map_shape, pairing)

@@ -31,6 +31,7 @@ def read(tmp_path):
         "sep=;\nCells, week 3;;\n;;\n" + GERMAN.replace("\n", "\n;;;\n"),
         CLEAN.replace("path,label,size", 'Path, "LABEL",Size ,'),
         CLEAN.replace("im/", ".\\IM\\").replace(".png", ".PNG").replace("é", "e\u0301"),
+        CLEAN.replace("ö", "o\u0308").rstrip(),
         CLEAN.replace("1.5", '"1,5"').replace("-0.25", '"\N{MINUS SIGN}0,25"'),
     ],
 )
@@ -62,6 +63,7 @@ def test_tags_groups_and_weights(read):
         ("007", "#N/A", {}, "row 2: label is missing"),
         ("007", "größe", {}, "row 3: .* in row 2"),
         ("1.5", "1,5", {}, "row 2: it has more cells"),
+        ("1.5", '"1.5', {}, "Row 2 .* never closed"),
         ("im/a", "C:\\im\\a", {}, "row 2: .*Windows drive"),
         ("1.5", '"1,500"', {"target": "size", "regression": True}, "row 2: .*thousands"),
         ("1.5", "inf", {"target": "size", "regression": True}, "row 2: size must be"),

@@ -82,12 +82,14 @@ def test_value_and_gradients(backend, function, root, standardize, n_groups):
 
 def test_squared_hinge_gradient(backend):
     scores, labels = np.random.default_rng(0).normal(size=(1, 6, 3)), np.arange(6) % 3
+    targets = Classes.of(labels, 6).with_weights(np.arange(1, 7))
 
     def expected(scores):
-        return (np.maximum(0, 1 - (2 * np.eye(3)[labels] - 1) * scores) ** 2).sum()
+        slack = np.maximum(0, 1 - (2 * np.eye(3)[labels] - 1) * scores)
+        return (targets.weights[:, None] * slack**2).sum()
 
     loss = SquaredHinge(backend, np.ones(3), 0.1)
-    value, gradient = loss(backend.asarray(scores, np.float32), backend.asarray(labels))
+    value, gradient = loss(backend.asarray(scores, np.float32), backend.asarray(targets.packed()))
     assert_allclose(to_numpy(value), expected(scores), rtol=1e-5)
     assert_allclose(to_numpy(gradient), reference.finite_differences(expected, scores), atol=1e-4)
 
