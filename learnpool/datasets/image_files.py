@@ -24,12 +24,16 @@ def is_file(value: Any) -> bool:
 
 def as_files(X: Any) -> Array:
     """Return a sequence or a table's column of files as an array (n,), and None for other ``X``."""
+    if isinstance(X, Image.Image):
+        raise ValueError("X must be a list of paths or images. Pass a single image as [image].")
     if is_file(X):
         raise ValueError(
             f"X must be a list of paths or images, got the single path {str(X)!r}. For a folder of "
             "classes, use learnpool.datasets.load_image_folder."
         )
     shape = (len(X),) if isinstance(X, list | tuple) else tuple(getattr(X, "shape", ()))
+    if hasattr(X, "columns") and shape[0] and shape[1] > 1 and any(map(is_file, to_numpy(X)[0])):
+        raise ValueError(f"X must be the column of paths alone, but has {list(X.columns)}.")
     if not (shape and shape[0] and shape[1:] in ((), (1,))) or issparse(X):
         return None
     items = X if len(shape) == 1 else to_numpy(X)[:, 0]

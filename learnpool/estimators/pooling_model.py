@@ -170,6 +170,11 @@ class LearnedPooling(ClassNamePrefixFeaturesOutMixin, Predicting, TransformerMix
         head = [type(layer) for layer in self.layers_[n_front:]] == [Regions, Scaling, Linear]
         if not head or (found[n_front], found[-1][2]) != (self.mean_map_.shape, len(self._names)):
             raise ValueError(f"{type(self).__name__}'s fitted arrays do not fit one another.")
+        # Files of formats 1 and 2 do not hold the start.
+        n_regions, *grid, n_channels = (weights := self.pooling_weights_).shape
+        n_first, *shape = getattr(self, "initial_weights_", weights).shape
+        if n_regions % n_first or shape not in ([*grid, 1], [*grid, n_channels]):
+            raise ValueError("initial_weights_ does not fit pooling_weights_.")
 
     @property
     def shared_maps_(self) -> Array:

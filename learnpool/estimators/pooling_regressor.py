@@ -15,6 +15,9 @@ class LearnedPoolingRegressor(Regressing, LearnedPooling):
     ----------
     target_mean_, target_scale_ : ndarray () or (targets,)
         ``coef_`` and ``intercept_`` give standardised targets, and these turn them back.
+    alpha_ : float
+        The final penalty. On a small set each target tunes its own, and this is their geometric
+        mean.
     target_names_ : ndarray (targets,)
         The names of a data frame's columns, or else their numbers.
     """

@@ -13,6 +13,14 @@ from learnpool.training.splitting import join_groups
 from learnpool.training.targets import Targets
 
 
+def _are_label_lists(y: Any) -> bool:
+    """Tell sets, or lists of different lengths, from the rows of a matrix."""
+    if not (isinstance(y, list | tuple) or (str(getattr(y, "dtype", "")) == "object" and y.ndim)):
+        return False
+    rows = [row for row in y if isinstance(row, list | tuple | set)]
+    return len({len(row) for row in rows}) > 1 or any(isinstance(row, set) for row in rows)
+
+
 class Samples(NamedTuple):
     """The images that have any weight, as ``rows`` of the user's."""
 
@@ -26,6 +34,11 @@ class Samples(NamedTuple):
         if y is None:
             name = type(model).__name__
             raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+        if _are_label_lists(y):
+            raise ValueError(
+                "y holds a collection of labels for each image. Turn it into a matrix of 0 and 1, "
+                "with sklearn.preprocessing.MultiLabelBinarizer."
+            )
         y = y.toarray() if issparse(y) else y if hasattr(y, "iloc") else to_numpy(y)
         check_length("y", y if np.ndim(y) else [y], n_images)
         rows = np.flatnonzero(weights := check_weights(sample_weight, n_images))

@@ -20,7 +20,7 @@ from learnpool.evaluation.intervals import Interval
 from learnpool.evaluation.metrics import Judged
 from learnpool.layers import Chain, Site
 from learnpool.training.data import TrainingSet
-from learnpool.training.targets import Targets
+from learnpool.training.targets import Numbers, Targets
 
 
 @dataclass(frozen=True)
@@ -55,8 +55,14 @@ def _folds(data: TrainingSet, n_folds: int | str, seed: int) -> list[Array]:
     masks = (
         splitter.folds(int(n_folds)) if n_folds != 1 else [splitter.hold_out(1 / tuning.N_FOLDS)]
     )
-    if not (folds := [held for held in masks if held.any()]):
-        raise ValueError("No image can be held out: a class needs two or more different ones.")
+    folds = [held for held in masks if held.any()]
+    if not folds:
+        raise ValueError(
+            "No image can be held out: that needs a class with two or more different images, "
+            "which are not all of one group."
+        )
+    if isinstance(data.targets, Numbers) and np.sum(folds) < 2:
+        raise ValueError("One held-out image cannot score numbers. Add images, or more folds.")
     return folds
 
 
@@ -101,6 +107,8 @@ def estimate(
 
     The encoder is fitted once, on images of all folds, so it must be one that takes no labels.
     """
+    if not isinstance(model, ImageModel):
+        raise ValueError(f"model must be an ImageClassifier or ImageRegressor, got {model!r}.")
     check_count("n_folds, unless 'auto',", 1 if n_folds == "auto" else n_folds)
     given, seed, baselines = given_encoder(model), seed_of(model), dict(baselines or {})
     if not isinstance(given, Default | None) and not (

@@ -130,8 +130,12 @@ class JudgedTags(JudgedLabels):
             each = partial(average_precision_score, sample_weight=weights)
             return float(np.mean([each(truth[:, i], self.outputs[:, i]) for i in seen] or 0))
 
+        value, low, high = jackknife(precision, weights, self.groups, (0, 1))
+        # A perfect ranking stays perfect whatever is left out, and proves no more than its images.
+        if perfect := self._share(tagged := truth.any(axis=1), tagged):
+            low = min(low, perfect.low)
         return {
-            "mean average precision": Share(*jackknife(precision, weights, self.groups, (0, 1))),
+            "mean average precision": Share(value, low, high),
             "all tags right": share((self.claimed == truth).all(axis=1), weights, self.groups),
         }
 

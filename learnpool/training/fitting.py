@@ -58,10 +58,14 @@ def _fit_once(
             alpha = recipe.penalty(n_features, data.n_train, data.targets, at_end=True)
             # Layers that were trained on an image would flatter its error when it is left out.
             honest = refit and not (search or (recipe.depth and recipe.trains))
+            tuned = None
             if recipe.final_alpha == "auto" and honest and n <= tuning.MOST_IMAGES_TO_LEAVE_OUT:
-                alpha = data.targets.tuned_penalty(lambda: to_numpy(table.read(slice(0, n))), alpha)
-            loss = data.targets.loss(backend, recipe.label_smoothing, recipe.loss)
-            final = fit_final(backend, table, data, loss, alpha, recipe.seed, search, refit)
+                tuned = data.targets.tuned_linear(lambda: to_numpy(table.read(slice(0, n))), alpha)
+            if tuned:
+                final = tuned, np.empty((0, data.n_outputs))
+            else:
+                loss = data.targets.loss(backend, recipe.label_smoothing, recipe.loss)
+                final = fit_final(backend, table, data, loss, alpha, recipe.seed, search, refit)
     return trained._replace(layers=(*trained.layers, scaling)), *final
 
 

@@ -224,7 +224,7 @@ def test_copies_do_not_flatter_meaningless_labels(learnpool, capsys):
         for name, size in ((f"{i}.png", None), (f"copy{i}.jpg", None), (f"{i}.webp", (72, 72))):
             write(image, f"data/{i % 2}/{name}", size)
     write(image, "data/0/stray.png")
-    assert learnpool("fit", "data") == 0
+    assert learnpool("fit", "data", "--folds", "2") == 0
     output = capsys.readouterr()
     assert balanced_accuracy(output.out) < 80
     assert re.search(r"conflicting labels: data/0/stray.png \(0\) and data/1/", output.err)
@@ -236,7 +236,7 @@ def test_sub_folders_are_groups(learnpool, capsys):
             write(
                 image[shift : shift + 32, 3 - shift : 35 - shift], f"data/{i % 2}/s{i}/{shift}.png"
             )
-    assert learnpool("fit", "data") == 0
+    assert learnpool("fit", "data", "--folds", "2") == 0
     output = capsys.readouterr()
     assert balanced_accuracy(output.out) < 80
     assert "taking 60 sub-folders as groups" in output.err

@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 from test_image_files import stripes
 
-from learnpool import ImageClassifier, save
+from learnpool import ImageClassifier
 from learnpool.cli import main
 from learnpool.cli.outputs import RUN_FILES, model_files, printable, run_folder
 from learnpool.cli.predict import predict_files
+from learnpool.cli.rows import Decision
 from learnpool.datasets import load_image_folder
 
 
@@ -56,7 +57,7 @@ def test_a_claim_keeps_other_runs_out(out, overwrite):
                 command(place, "second", overwrite)
         write(drafts, "first")
     Path("sub").rmdir()
-    assert contents() == {"model.npz": "first", "model.html": "first"}
+    assert contents() == dict.fromkeys(["model.npz", "model.html", "model.held-out.csv"], "first")
 
 
 def test_a_killed_run_leaves_no_claim():
@@ -84,7 +85,7 @@ def test_a_failure_keeps_the_old_pair():
     fit("a.npz", "old")
     with pytest.raises(KeyboardInterrupt):
         fail()
-    assert contents() == {"a.npz": "old", "a.html": "old"}
+    assert contents() == dict.fromkeys(["a.npz", "a.html", "a.held-out.csv"], "old")
 
 
 @pytest.mark.parametrize("name", RUN_FILES)
@@ -137,16 +138,16 @@ def test_printable():
 
 def test_an_error_is_printable(monkeypatch):
     monkeypatch.setattr(sys, "argv", ["learnpool", "fit", "no\x1b[2Jwhere"])
-    with pytest.raises(SystemExit, match=r"no\\x1b\[2Jwhere is not a folder"):
+    with pytest.raises(SystemExit, match=r"no folder or table no\\x1b\[2Jwhere"):
         main()
 
 
 def test_predict_spells_out_controls_on_a_terminal_only(monkeypatch):
     paths, y = load_image_folder(stripes(Path("data"), ("a\x1b", "b"), 3), return_X_y=True)
-    save(ImageClassifier(image_size=12).fit(paths, np.array(["a\x1b", "b"])[y]), "m.npz")
+    model = ImageClassifier(image_size=12).fit(paths, np.array(["a\x1b", "b"])[y])
     for terminal, name in ((True, r"a\x1b"), (False, "a\x1b")):
         monkeypatch.setattr(sys, "stdout", stream := io.TextIOWrapper(io.BytesIO()))
         stream.isatty = lambda terminal=terminal: terminal
-        predict_files(Path("m.npz"), [Path(paths[0])], "cpu")
+        predict_files(Decision(model), [Path(paths[0])], None, overwrite=False)
         stream.seek(0)
         assert f"data/{name}/0.png,{name}," in stream.read()

@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose
 from PIL import Image
 from test_command import learnpool  # noqa: F401
 
-from learnpool import load
+from learnpool import ImageRegressor, PatchEncoder, load, save
+from learnpool.cli.rows import Decision
 
 # ruff: noqa: F811
 
@@ -58,6 +59,10 @@ def test_a_wrong_label_can_be_traced_and_a_threshold_applied(learnpool, capsys, 
     assert learnpool(*again) == 0
     assert sorted(path.name for path in Path("why").iterdir()) == ["1-1.png", "2-1.png"]
     assert "--overwrite" in learnpool(*again)
+    capsys.readouterr()
+    assert learnpool("predict", "model.npz", "cells/0.png", "--threshold", "1") == 0
+    output = capsys.readouterr()
+    assert ("applies to the class good" in output.err, ",defect," in output.out) == (True, True)
     assert "defect, good" in learnpool(*again[:3], "--threshold", "0.5", "--positive", "bad")
 
 
@@ -73,6 +78,31 @@ def test_tags(learnpool, capsys):
         [1, 1],
     ]
     assert len(list(Path("why").iterdir())) == 4
+    for options, expected in (((), [1, 1]), (("--positive", "=spot"), [0, 1])):
+        assert learnpool("predict", "model.npz", "cells/0.png", "--threshold", "0", *options) == 0
+        assert printed(capsys).iloc[0, 1:].tolist() == expected
+    held = pd.read_csv("model.held-out.csv")
+    assert held["predicted crack"].tolist() == table.crack[held.row - 2].tolist()
+
+
+def test_an_unsure_image_of_many_classes_gets_no_label(digits, digits_model):
+    probabilities = digits_model.predict_proba(digits[2][:40])
+    limit = np.median(probabilities.max(axis=1))
+    labels = [Decision(digits_model, threshold=limit).cells(p)[0] for p in probabilities]
+    best = probabilities.argmax(axis=1).astype(str)
+    assert labels == np.where(probabilities.max(axis=1) >= limit, best, "").tolist()
+    sevens = Decision(digits_model, threshold=0, positive="7")
+    assert {sevens.cells(p)[0] for p in probabilities} == {"7"}
+
+
+def test_rows_are_printed_before_later_images_are_read(learnpool, capsys, monkeypatch):
+    table = write_cells(8)
+    encoder = PatchEncoder(4, patch_size=3, n_patches=500)
+    save(ImageRegressor(encoder).fit(table.path, table.level), "model.npz")
+    Path("cells/7.png").write_bytes(Path("cells/7.png").read_bytes()[:80])
+    monkeypatch.setattr("learnpool.cli.predict._FILES_AT_A_TIME", 3)
+    assert "7.png" in learnpool("predict", "model.npz", "cells")
+    assert printed(capsys).path.tolist() == table.path[:6].tolist()
 
 
 def test_numbers(learnpool, capsys):

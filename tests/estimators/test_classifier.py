@@ -167,7 +167,7 @@ def test_divergence_is_an_error():
         {"root": 3},
         {"label_smoothing": 1},
         {"class_weight": {0: -1, 1: 1}},
-        {"init_regions": np.ones((4, 9, 9, 6))},
+        {"init_regions": np.ones((4, 8, 8, 5))},
         {"max_iter": 0},
         {"penalties": [0.1]},
         {"n_channel_splits": 2},

@@ -9,6 +9,8 @@ from PIL import Image
 from reference import planted_maps
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 from test_image_files import stripes
 
 from learnpool import (
@@ -62,6 +64,20 @@ def test_a_fitted_encoder_whose_settings_change_is_fitted_again(digits, digits_m
     assert digits_model.encoder_.n_components == 16
 
 
+def test_an_encoder_only_counts_as_fitted_if_all_of_it_is(digits, digits_model):
+    X, y, blank = digits[0][:50], digits[1][:50], clone(digits_model.encoder_)
+    fresh, reused = (
+        quick(make_pipeline(first, FunctionTransformer(np.sqrt))).fit(X, y).encoder_[0].components_
+        for first in (blank, digits_model.encoder_)
+    )
+    assert_array_equal(reused, digits_model.encoder_.components_)
+    assert not np.allclose(fresh, reused)
+    with pytest.raises(ValueError, match="must be fitted first"):
+        quick(FrozenEstimator(blank)).fit(X, y)
+    with pytest.raises(ValueError, match="channels-first"):
+        quick(FunctionTransformer(lambda X: np.ones((len(X), 64, 4, 4)))).fit(X, y)
+
+
 def test_a_model_hands_on_its_mixing_layers(digits, tmp_path):
     first = quick(n_mixed_channels=(24, 32), inner_pooling=None).fit(*digits[:2])
     few = digits[2][:30], digits[3][:30]
@@ -107,9 +123,17 @@ def test_files_come_in_many_forms(photos, form, tmp_path):
     assert set(model.predict(paths)) == {"flat", "upright"}
 
 
-def test_a_gap_among_paths_is_named(photos):
-    with pytest.raises(ValueError, match="entry 1 is nan"):
-        quick().fit([photos[0][0], np.nan], [0, 1])
+@pytest.mark.parametrize(
+    ("X", "message"),
+    [
+        (["a.png", np.nan], "entry 1 is nan"),
+        (pd.DataFrame({"label": [0, 1], "path": ["a.png", "b.png"]}), "column of paths alone"),
+        (Image.new("L", (8, 8)), r"as \[image\]"),
+    ],
+)
+def test_what_is_no_list_of_files_is_named(X, message):
+    with pytest.raises(ValueError, match=message):
+        quick().fit(X, [0, 1])
 
 
 def test_an_encoder_takes_paths_and_keeps_their_format(photos):

@@ -1,6 +1,12 @@
 import numpy as np
 import pytest
-from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
+from sklearn.base import (
+    BaseEstimator,
+    ClassifierMixin,
+    MultiOutputMixin,
+    RegressorMixin,
+    TransformerMixin,
+)
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -39,11 +45,10 @@ class FlatEncoder(TransformerMixin, BaseEstimator):
         return maps.reshape(len(maps), -1).astype(float)
 
 
-class FlatClassifier(ClassifierMixin, BaseEstimator):
+class FlatModel(BaseEstimator):
     def fit(self, X, y):
-        model = ImageClassifier(PatchEncoder(6, patch_size=2, prepool=1), random_state=0)
-        self.inner_ = model.fit(as_images(self, X, True), y)
-        self.classes_ = self.inner_.classes_
+        encoder = PatchEncoder(6, patch_size=2, prepool=1, n_patches=2000, brightness_levels=4)
+        self.inner_ = self.around(encoder).fit(as_images(self, X, True), y)
         return self
 
     def predict(self, X):
@@ -51,7 +56,20 @@ class FlatClassifier(ClassifierMixin, BaseEstimator):
         return self.inner_.predict(as_images(self, X, False))
 
 
-@pytest.mark.filterwarnings("ignore:The maps are 1x1")
+class FlatClassifier(ClassifierMixin, FlatModel):
+    classes_ = property(lambda self: self.inner_.classes_)
+
+    def around(self, encoder):
+        head = LearnedPoolingClassifier(calibrate=False, max_iter=2)
+        return ImageClassifier(encoder, head, random_state=0)
+
+
+class FlatRegressor(MultiOutputMixin, RegressorMixin, FlatModel):
+    def around(self, encoder):
+        return ImageRegressor(encoder, LearnedPoolingRegressor(max_iter=2), random_state=0)
+
+
+@pytest.mark.filterwarnings("ignore:The maps are 1x1", "ignore:.*conflicting labels")
 @pytest.mark.parametrize(
     ("estimator", "at_least"),
     [
@@ -61,6 +79,7 @@ class FlatClassifier(ClassifierMixin, BaseEstimator):
         (FixedPooling(), 40),
         (FlatEncoder(), 40),
         (FlatClassifier(), 50),
+        (FlatRegressor(), 45),
     ],
     ids=str,
 )

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from reference import finite_differences, planted_maps
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.linear_model import Ridge
+from sklearn.metrics import r2_score
 from sklearn.model_selection import GridSearchCV, GroupKFold
 
 from learnpool import (
@@ -58,6 +59,15 @@ def test_on_fixed_regions_the_regressor_is_a_weighted_ridge():
     assert_allclose(model.predict(maps), ridge.predict(features), atol=0.02)
 
 
+def test_a_noisy_number_is_not_learned_by_heart_beside_exact_ones():
+    rng = np.random.default_rng(0)
+    maps = rng.random((400, 4, 4, 12), np.float32)
+    y = np.column_stack([*maps.sum((1, 2)).T[:5], rng.normal(size=400)])
+    model = LearnedPoolingRegressor(freeze_regions=True).fit(maps[:70], y[:70])
+    each = r2_score(y[70:], model.predict(maps[70:]), multioutput="raw_values")
+    assert (each[:5].min() > 0.95, each[5] > -0.1) == (True, True)
+
+
 @pytest.mark.parametrize("mixed", [None, 32])
 def test_numbers_are_learned_saved_and_explained(digits, device, mixed, tmp_path):
     X, X_test = digits[0][:150], digits[2][:100]
@@ -93,9 +103,17 @@ def test_one_number_keeps_its_shape_and_a_constant_its_value(digits):
     assert_allclose(model.predict(digits[2][:4]), np.full(4, 0.1), atol=1e-6, strict=True)
 
 
-def test_several_columns_of_classes_are_refused():
-    with pytest.raises(ValueError, match="0 or 1 for each tag"):
-        LearnedPoolingClassifier().fit(planted_maps(6)[0], np.arange(12).reshape(6, 2))
+@pytest.mark.parametrize(
+    ("y", "message"),
+    [
+        (np.arange(12).reshape(6, 2), "0 or 1 for each tag"),
+        (3 * [["cat"], ["cat", "dog"]], "MultiLabelBinarizer"),
+        (pd.Series(3 * [{"cat"}, {"dog"}]), "MultiLabelBinarizer"),
+    ],
+)
+def test_tags_must_be_an_indicator_matrix(y, message):
+    with pytest.raises(ValueError, match=message):
+        LearnedPoolingClassifier().fit(planted_maps(6)[0], y)
 
 
 @pytest.mark.parametrize("kind", [ImageClassifier, ImageRegressor])

@@ -6,10 +6,16 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import binomtest, ttest_1samp
 from sklearn.preprocessing import FunctionTransformer
 
-from learnpool import ImageClassifier, ImageRegressor, PatchEncoder, estimate
+from learnpool import (
+    ImageClassifier,
+    ImageRegressor,
+    LearnedPoolingClassifier,
+    PatchEncoder,
+    estimate,
+)
 from learnpool.evaluation.intervals import jackknife, share
 from learnpool.evaluation.metrics import Judged
-from learnpool.training.targets import Classes
+from learnpool.training.targets import Classes, Tags
 
 
 def small(kind=ImageClassifier):
@@ -40,6 +46,12 @@ def test_two_images_of_a_class_leave_the_balanced_accuracy_open():
     scores = Judged.of(targets, np.tile([0.9, 0.1], (66, 1)), np.arange(66)).headlines()
     assert scores["balanced accuracy"].high - scores["balanced accuracy"].low > 0.6
     assert scores["accuracy"].low > 0.85
+
+
+def test_a_perfect_ranking_of_few_tags_is_not_certain():
+    tags = np.eye(12, 2, dtype=int) + np.eye(12, 2, -2, dtype=int)
+    found = Judged.of(Tags.of(tags, 12), 0.1 + 0.8 * tags, np.arange(12)).headlines()
+    assert_allclose(found["mean average precision"], (1, binomtest(4, 4).proportion_ci().low, 1))
 
 
 def test_a_threshold_reaches_its_recall():
@@ -79,6 +91,16 @@ def test_shuffled_targets_score_as_chance(digits):
     assert (found.scores["R^2"].low < 0, y[found.images].min() > 9) == (True, True)
 
 
-def test_an_encoder_that_may_see_labels_is_refused(digits):
-    with pytest.raises(ValueError, match="cross_val_score"):
-        estimate(ImageClassifier(FunctionTransformer()), *digits[:2])
+@pytest.mark.parametrize(
+    ("model", "settings", "message"),
+    [
+        (ImageClassifier(FunctionTransformer()), {}, "cross_val_score"),
+        (LearnedPoolingClassifier(), {}, "must be an ImageClassifier"),
+        (small(), {"groups": np.arange(6) % 2}, "one group"),
+        (small(), {"n_folds": 0}, "n_folds"),
+        (small(ImageRegressor), {"n_folds": 1}, "One held-out image"),
+    ],
+)
+def test_what_cannot_be_scored_honestly_is_refused(digits, model, settings, message):
+    with pytest.raises(ValueError, match=message):
+        estimate(model, digits[0][:6], np.arange(6) % 2, **settings)

@@ -7,6 +7,11 @@ from reference import planted_maps
 from learnpool import ImageClassifier, LearnedPoolingClassifier, PatchEncoder, evidence_map
 
 
+def default():
+    """Calibration changes no prediction, and would take most of the time."""
+    return ImageClassifier(random_state=0).set_params(classifier__calibrate=False)
+
+
 def surfaces(n, side):
     return np.random.default_rng(0).normal(120, 10, (n, side, side)), np.arange(n) % 2
 
@@ -15,13 +20,13 @@ def surfaces(n, side):
 def test_classes_that_differ_only_in_brightness(n, side, gap):
     X, y = surfaces(n + 100, side)
     X += gap * y[:, None, None]
-    assert ImageClassifier(random_state=0).fit(X[:n], y[:n]).score(X[n:], y[n:]) > 0.95
+    assert default().fit(X[:n], y[:n]).score(X[n:], y[n:]) > 0.95
 
 
 def test_a_dark_class_is_not_taken_for_another_scale():
     X, y = surfaces(80, 16)
     X = X * np.where(y, 1, 0.05)[:, None, None]
-    assert not ImageClassifier(random_state=0).fit(X, y).predict(X[y == 0]).any()
+    assert not default().fit(X, y).predict(X[y == 0]).any()
 
 
 def plant(X, corners):
@@ -34,7 +39,7 @@ def test_a_small_defect_whose_place_is_the_class(n, side):
     X, y = surfaces(n + 100, side)
     jitter = np.random.default_rng(1).integers(-1, 2, (len(X), 2))
     plant(X, np.array([[side // 8, side // 8], [side // 8, 3 * side // 8]])[y] + jitter)
-    assert ImageClassifier(random_state=0).fit(X[:n], y[:n]).score(X[n:], y[n:]) > 0.95
+    assert default().fit(X[:n], y[:n]).score(X[n:], y[n:]) > 0.95
 
 
 @pytest.mark.parametrize(("n", "side"), [(100, 64), (1000, 24)])
@@ -42,7 +47,7 @@ def test_evidence_finds_a_defect_anywhere(n, side):
     X, y = surfaces(n + 20, side)
     corners = np.random.default_rng(1).integers(2, side - 6, (len(X) // 2, 2))
     plant(X[1::2], corners)
-    model = ImageClassifier(random_state=0).fit(X[:n], y[:n])
+    model = default().fit(X[:n], y[:n])
     for image, corner in zip(X[n + 1 :: 2], corners[n // 2 :], strict=True):
         values, _, label = evidence_map(model, image)
         peak = np.unravel_index(values.argmax(), values.shape)
@@ -61,10 +66,10 @@ def test_evidence_finds_a_defect_anywhere(n, side):
 def test_evidence_and_bias_add_up_to_the_score(device, digits, settings, augment, tolerance):
     encoder, classifier = (
         PatchEncoder(8, patch_size=3, prepool=1),
-        LearnedPoolingClassifier(**settings),
+        LearnedPoolingClassifier(calibrate=False, max_iter=4, **settings),
     )
     model = ImageClassifier(encoder, classifier, augment=augment, device=device, random_state=0)
-    scores = model.fit(digits[0][:200], digits[1][:200]).decision_function(digits[2][:1])[0]
+    scores = model.fit(digits[0][:80], digits[1][:80]).decision_function(digits[2][:1])[0]
     for label in (None, 3):
         values, bias, label = evidence_map(model, digits[2][0], label)
         assert values.shape == (8, 8)

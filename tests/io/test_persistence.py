@@ -76,6 +76,15 @@ def test_mixed_models_of_each_format_keep_their_outputs(name, digits):
     assert_allclose(load(MODELS / f"{name}.npz").predict_proba(digits[2][:20]), expected, atol=5e-3)
 
 
+@pytest.mark.parametrize("name", ["photographs", "tags", "numbers"])
+def test_files_of_format_3_open(name):
+    model = load(MODELS / f"format3_{name}.npz")
+    with np.load(MODELS / "format3_expected.npz") as expected:
+        outputs = getattr(model, "predict_proba", model.predict)(expected["images"])
+        assert expected[name].std(axis=0).min() > 0.05
+        assert_allclose(outputs, expected[name], atol=5e-3)
+
+
 @dataclass
 class Tilt(Penalty):
     strength: float
@@ -117,7 +126,7 @@ def test_every_array_that_a_kernel_reads_is_checked(path, digits_model, damage):
             for key, array in file.items()
             if array.dtype == np.float32 and array.shape != curves
         ]
-    assert len(keys) == 11
+    assert len(keys) == 12
     for key in keys:
         path.write_bytes(original)
         rewrite(path, lambda _, arrays, key=key: arrays.update({key: damage(arrays[key])}))

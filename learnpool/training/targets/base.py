@@ -10,6 +10,7 @@ from sklearn.utils import check_array
 
 from learnpool._utils.validation import check_length
 from learnpool.backends import Array, Backend, to_numpy
+from learnpool.layers import Linear
 from learnpool.training.losses import Loss
 
 
@@ -71,9 +72,9 @@ class Targets(ABC):
         """Calibrate on held-out scores, for a model that has ``growth`` times the images."""
         return Calibration()
 
-    def tuned_penalty(self, features: Callable[[], Array], alpha: float) -> float:
-        """Return a better final penalty, if one can be found without holding images out."""
-        return alpha
+    def tuned_linear(self, features: Callable[[], Array], alpha: float) -> Linear | None:
+        """Return the last layer, if its penalty can be tuned without holding images out."""
+        return None
 
     @property
     @abstractmethod

@@ -9,6 +9,7 @@ from sklearn.linear_model import RidgeCV
 
 from learnpool import tuning
 from learnpool.backends import Array, Backend
+from learnpool.layers import Linear
 from learnpool.training.losses import Loss, SquaredError
 from learnpool.training.targets.base import Targets, checked_columns
 
@@ -60,11 +61,17 @@ class Numbers(Targets):
     def penalty_factor(self, scarce: bool) -> float:
         return tuning.ALPHA_NUMBERS[scarce]
 
-    def tuned_penalty(self, features: Callable[[], Array], alpha: float) -> float:
-        """A ridge's leave-one-out error has a closed form."""
+    def tuned_linear(self, features: Callable[[], Array], alpha: float) -> Linear:
+        """A ridge's leave-one-out error has a closed form.
+
+        Each number gets its own penalty: at that of an exact one, a noisy one is learned by heart.
+        """
         alphas = alpha * len(self) * np.geomspace(*tuning.RIDGE_RANGE, 15)
-        ridge = RidgeCV(alphas).fit(features().astype(float), self.values, self.weights)
-        return float(ridge.alpha_ / len(self))
+        ridge = RidgeCV(alphas, alpha_per_target=True)
+        ridge.fit(features().astype(float), self.values, self.weights)
+        coef = np.ascontiguousarray(ridge.coef_.reshape(len(self.names), -1), np.float32)
+        intercept = np.ravel(ridge.intercept_).astype(np.float32)
+        return Linear(coef, intercept, float(np.exp(np.log(ridge.alpha_).mean()) / len(self)))
 
     def loss(self, backend: Backend, label_smoothing: float, name: str = "softmax") -> Loss:
         return SquaredError(backend, self.prior(), 0)
