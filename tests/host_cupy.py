@@ -308,7 +308,7 @@ def make_module(folder):
         getDevice=lambda: Device().id, getDeviceProperties=lambda _: {"name": b"Host stand-in"}
     )
     cupy.cuda = space(Device=Device, runtime=runtime, Stream=Stream, get_current_stream=Stream)
-    cupy.cuda.MemoryPool = lambda: space(malloc=None, free_all_blocks=lambda: None)
+    cupy.cuda.MemoryPool = lambda allocator: space(malloc=allocator)
     cupy.cuda.using_allocator, cupy.cuda.alloc = nullcontext, lambda _: space(ptr=0)
     pool = space(free_bytes=lambda: 0, used_bytes=lambda: 0, get_limit=lambda: 0)
     pool.free_all_blocks = lambda: largest_idle_block.pop(Device().id, None)

@@ -18,7 +18,7 @@ from learnpool.backends.base import Array
 # cudaDataType and cublasComputeType_t.
 _TYPES = {"float32": (0, 68), "float64": (1, 70)}
 _FAST_TF32, _DEFAULT_ALGORITHM = 77, -1
-_WORK_BYTES = 32 << 20
+_WORK_BYTES = 8 << 20
 _ZERO_AND_ONE = {name: np.array([0, 1], name) for name in _TYPES}
 
 _threads = threading.local()

@@ -24,9 +24,15 @@ class Replay:
         self._xp, self._step, self._resident = xp, step, resident
         self._graphs: dict[Any, _Graph | None] = {}
         # A graph keeps using the memory of its temporary arrays, so no one else may be given it.
-        self._pool = xp.cuda.MemoryPool()
+        self._memory: list[Any] = []
+        self._pool: Any = xp.cuda.MemoryPool(self._reserve)
         self._streams: list[Any] = []
         self.capturing = False
+
+    def _reserve(self, n_bytes: int) -> Any:
+        """A pool that runs out lets go of its idle blocks, so they are held here too."""
+        self._memory.append(self._xp.get_default_memory_pool().malloc(n_bytes))
+        return self._memory[-1]
 
     def _stream(self, index: int) -> Any:
         while len(self._streams) <= index:
@@ -81,5 +87,4 @@ class Replay:
         """Give the graphs' memory back."""
         self._xp.cuda.get_current_stream().synchronize()
         with CAPTURING:
-            self._graphs.clear()
-            self._pool.free_all_blocks()
+            self._graphs, self._memory, self._pool = {}, [], None

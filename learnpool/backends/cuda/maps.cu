@@ -51,7 +51,7 @@ __device__ inline void contract_tile(const Code* codes, Contraction p, Four<floa
             const Index at = min(first + a, n_kept - 1);
             kept[a] = codes + k + (p.keep_images ? p.rows[at] * image_size : at * p.n_channels);
         }
-#pragma unroll 2
+#pragma unroll 1
         for (int b = lane; b < n_summed; b += p.lanes) {
             const Index offset = p.keep_images ? (Index)b * p.n_channels : p.rows[b] * image_size;
             Four<float> factors[TILE];
