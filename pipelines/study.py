@@ -8,6 +8,7 @@ from pathlib import Path
 import joblib
 import matplotlib
 import numpy as np
+from llvmlite import binding as llvm
 from PIL import Image
 from sklearn.base import clone
 from sklearn.datasets import load_digits
@@ -21,6 +22,7 @@ ROOT = Path(__file__).parents[1]
 SECTIONS = (
     "tasks",
     "grid",
+    "targets",
     "dictionary_size",
     "soft_baseline",
     "cifar100",
@@ -73,6 +75,13 @@ def cell(accuracies, paper=None):
 def table(header, rows):
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines) + "\n"
+
+
+def processor():
+    """Describe this machine, for a timing."""
+    features = llvm.get_host_cpu_features()
+    widest = "AVX-512" if features.get("avx512f") else "AVX2" if features.get("avx2") else "no AVX2"
+    return f"{joblib.cpu_count()} cores of a `{llvm.get_host_cpu_name()}` processor with {widest}"
 
 
 def _write(path, text):

@@ -12,7 +12,7 @@ from sklearn.metrics import balanced_accuracy_score
 from sklearn.model_selection import GroupKFold, StratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from study import FROZEN, main, table
+from study import FROZEN, main, processor, table
 from threadpoolctl import threadpool_limits
 
 from learnpool import ImageClassifier, NetworkEncoder, compare_classifiers, random_splits
@@ -90,6 +90,8 @@ def fit_probe(features, y, groups):
         scoring="balanced_accuracy",
         class_weight="balanced",
         max_iter=500,
+        l1_ratios=(0,),
+        use_legacy_attributes=False,
     )
     # On problems this small, NumPy's and SciPy's threads only get in each other's way.
     with threadpool_limits(1):
@@ -128,7 +130,7 @@ def cell(values):
 
 
 def build(study):
-    """Score and time the defaults on the real tasks. Needs the ``torch`` extra."""
+    """Score and time the defaults on the real tasks. Needs the torch extra, and scikit-learn 1.8."""
     tasks, rows, times = TASKS[: 1 if study.quick else None], {}, []
     for name in () if study.quick else TIMED:
         paths, y, _, [(train, _)] = load(study, name)
@@ -169,7 +171,7 @@ and a cross-validated penalty. Sampling alone moves a figure by about 0.8 on `ca
 
 {table(header, lines)}
 The time of `fit`, from files, beside that of layer 4's probe in the same run. Ours includes the
-trial and calibration.
+trial and calibration. All ran on {processor()}.
 
 {table(["Task", "Probe", "From scratch", "On ResNet-18"], times)}"""
 
