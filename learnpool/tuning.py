@@ -131,6 +131,8 @@ SMALLEST_PHOTOGRAPH = 40
 """A shorter side leaves too few patches of gradients, and pixels alone are encoded."""
 PHOTOGRAPH_SIDE, GRADIENT_SCALES = 160, (1, 0.7, 0.5)
 """A side of 200 and a fourth scale gain a point on Caltech-101, for 1.6 times the time."""
+FINE_SIDE, MOST_IMAGES_TO_KEEP_FINE = 256, 1500
+"""Few files can afford this side. It gains three points on scenes, for twice the time."""
 GRADIENT_PATCHES: dict[str, Any] = {
     "n_components": 1024,
     "patch_size": 5,

@@ -56,8 +56,9 @@ def _for_small_images(image_shape: tuple[int, ...]) -> PatchEncoder:
 def _for_photographs(image_shape: tuple[int, ...]) -> dict[str, PatchEncoder]:
     """Return an encoder of shapes at several scales, and one of colours and the finest detail."""
     side, shorter = math.sqrt(image_shape[0] * image_shape[1]), min(image_shape[:2])
+    described = min(max(side, tuning.PHOTOGRAPH_SIDE), tuning.FINE_SIDE)
     # A narrow image is not shrunk past the width that patches need.
-    first = max(min(tuning.PHOTOGRAPH_SIDE / side, 2), 2 * tuning.SMALLEST_PHOTOGRAPH / shorter)
+    first = max(min(described / side, 2), 2 * tuning.SMALLEST_PHOTOGRAPH / shorter)
     gradients = PatchEncoder(
         descriptor="gradients",
         scales=tuple(round(round(first, 2) * factor, 3) for factor in tuning.GRADIENT_SCALES),

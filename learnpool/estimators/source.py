@@ -68,7 +68,9 @@ class Source:
         if isinstance(given, ArrayEncoder) and is_fitted(given):
             known = given.image_format_ or ImageFormat.like(given.image_shape_, given.pixel_scale_)
         size, aspect = (_THUMBNAIL, "stretch") if own_reader else (model.image_size, model.aspect)
-        side = tuning.PHOTOGRAPH_SIDE if isinstance(given, Default | None) else tuning.LARGEST_INPUT
+        few = len(paths) <= tuning.MOST_IMAGES_TO_KEEP_FINE
+        usual = tuning.FINE_SIDE if few else tuning.PHOTOGRAPH_SIDE
+        side = usual if isinstance(given, Default | None) else tuning.LARGEST_INPUT
         room = min(int(_KEPT_SHARE * Budget(backend, model.memory_budget).free), _MOST_KEPT)
         with monitor.stage("reading", len(X)) as advance:
             size, padded = choose_size(image_sizes(paths), size, aspect, side)

@@ -56,6 +56,15 @@ def test_a_prediction_does_not_depend_on_which_side_is_up(digits, device, augmen
     assert_allclose(evidence_map(model, change(X)[0]).values, expected, atol=1e-3)
 
 
+@pytest.mark.parametrize(("most", "side"), [(6, 256), (5, 160)])
+def test_few_files_keep_finer_detail(tmp_path, monkeypatch, most, side):
+    monkeypatch.setattr("learnpool.tuning.MOST_IMAGES_TO_KEEP_FINE", most)
+    model = ImageClassifier(random_state=0).set_params(encoder__n_components=8)
+    model.fit(*written(tmp_path, 6 * [(300, 300)]))
+    assert model.image_shape_ == (side, side, 1)
+    assert dict(model.encoder_.encoders)["gradients"].scales[0] == 1
+
+
 def test_turns_need_squares():
     with pytest.raises(ValueError, match="square"):
         model_of(augment="turn").fit(np.random.default_rng(0).random((4, 12, 16)), [0, 1, 0, 1])
