@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import textwrap
 from functools import cache, partial
 from pathlib import Path
 
@@ -33,6 +34,7 @@ SECTIONS = (
     "mixing",
     "calibration",
 )
+PUBLISHED_IN_PART = ("tasks", "targets")
 INTRODUCTION = """# Results
 
 Accuracies are percentages on the test split, with the published value in brackets. Nothing is mixed
@@ -77,6 +79,15 @@ def table(header, rows):
     return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines) + "\n"
 
 
+def measured(header, rows):
+    """Return a table of the rows that have figures, and a sentence that names the others."""
+    rows = list(rows)
+    full = [row for row in rows if any(row[1:])]
+    missing = "; ".join(title for title, *cells in rows if not any(cells))
+    note = f"\n{textwrap.fill(f'Not run: {missing}.', 100)}\n" * bool(missing)
+    return (table(header, full) if full else "") + note
+
+
 def processor():
     """Describe this machine, for a timing."""
     features = llvm.get_host_cpu_features()
@@ -119,8 +130,8 @@ def _load(name, quick, data_home):
 class Study:
     """Runs experiments, unless ``work`` has a record of the same settings and data."""
 
-    def __init__(self, out, work, quick=False, data_home=None, photographs=None):
-        self.photographs = photographs
+    def __init__(self, out, work, quick=False, data_home=None, photographs=None, so_far=False):
+        self.photographs, self.so_far = photographs, so_far
         self.out, self.work, self.quick, self.data_home = Path(out), Path(work), quick, data_home
 
     def data(self, name):
@@ -137,10 +148,17 @@ class Study:
 
     def remember(self, key, compute):
         """Return ``compute()``, which must fit in JSON, or the record of it under ``key``."""
-        path = self.work / "records" / f"{joblib.hash(json.dumps(_fingerprint(key)))}.json"
-        if not path.exists():
+        if not (path := self._path(key)).exists():
             _write(path, json.dumps(compute()))
         return json.loads(path.read_text())
+
+    def finished(self, *runs):
+        """``remember`` each (key, compute). With ``so_far``, leave out those without a record."""
+        wanted = (run for run in runs if not self.so_far or self._path(run[0]).exists())
+        return [self.remember(*run) for run in wanted]
+
+    def _path(self, key):
+        return self.work / "records" / f"{joblib.hash(json.dumps(_fingerprint(key)))}.json"
 
     def encoder(self, n_atoms, **settings):
         if self.quick:
@@ -218,8 +236,12 @@ def main(section, build):
     parser.add_argument(
         "--work", default=ROOT / "runs/pipelines", help="where finished runs are kept"
     )
+    if section in PUBLISHED_IN_PART:
+        parser.add_argument("--so-far", action="store_true", help="publish only the finished runs")
     args = parser.parse_args()
     out = args.out or ROOT / ("runs/quick" if args.quick else "docs")
     Path(args.work).mkdir(parents=True, exist_ok=True)
-    study = Study(out, args.work, args.quick, args.data, args.photographs)
+    study = Study(
+        out, args.work, args.quick, args.data, args.photographs, "so_far" in args and args.so_far
+    )
     study.publish(section, build(study))

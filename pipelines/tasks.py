@@ -12,7 +12,7 @@ from sklearn.metrics import balanced_accuracy_score
 from sklearn.model_selection import GroupKFold, StratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from study import FROZEN, main, processor, table
+from study import FROZEN, main, measured, processor
 from threadpoolctl import threadpool_limits
 
 from learnpool import ImageClassifier, NetworkEncoder, compare_classifiers, random_splits
@@ -22,6 +22,7 @@ TASKS = ("caltech101", "genki", "elpv", "spoken-digits", "scenes")
 TIMED = ("caltech101", "genki")
 RESNET, VIT = "resnet18.a1_in1k", "vit_tiny_patch16_224.augreg_in21k_ft_in1k"
 ENCODERS = {"From scratch": None, "On ResNet-18": RESNET, "On ViT-Tiny": VIT}
+KINDS = ("learned", "frozen soft")
 
 
 def load(study, name):
@@ -53,7 +54,7 @@ def ours(network, paths, y, groups, train, test):
     """Return the balanced accuracy of the default classifier, and of it with fixed regions."""
     results = compare_classifiers(
         default_model(network),
-        {"learned": None, "frozen": FROZEN},
+        {"learned": {"calibrate": False}, "frozen": FROZEN},  # A temperature changes no accuracy.
         (paths[train], y[train], None if groups is None else groups[train]),
         (paths[test], y[test]),
     )
@@ -124,41 +125,48 @@ def seconds(paths, y):
     return times
 
 
-def cell(values):
+def cell(values, n_splits=1):
+    if not len(values):
+        return ""
     spread = f" ± {100 * np.std(values, ddof=1):.1f}" if len(values) > 1 else ""
-    return f"{100 * np.mean(values):.1f}{spread}"
+    count = f", in {len(values)} of {n_splits} splits" * (len(values) < n_splits)
+    return f"{100 * np.mean(values):.1f}{spread}{count}"
+
+
+def accuracies(study, name):
+    """Yield each row's title, its score in each finished split, and the number of splits."""
+    paths, y, groups, splits = load(study, name)
+    for title, network in list(ENCODERS.items())[: 1 if study.quick else None]:
+        fit = partial(ours, network, paths, y, groups)
+        runs = study.finished(*(([name, network, y, *s], partial(fit, *s)) for s in splits))
+        for kind, values in zip(KINDS, np.reshape(runs, (-1, 2)).T, strict=True):
+            yield f"{title}, {kind}", values, len(splits)
+    if not study.quick:
+        runs = study.finished(([name, "probes", y], partial(probes, paths, y, groups, splits)))
+        for layer, values in zip((3, 4), np.reshape(runs, (-1, 2)).T, strict=True):
+            yield f"Probe on ResNet-18, layer {layer}", values, len(splits)
+
+
+def accuracy_rows(study, tasks):
+    for row in zip(*(list(accuracies(study, name)) for name in tasks), strict=True):
+        titles, values, n_splits = zip(*row, strict=True)
+        mean = [np.mean(list(map(np.mean, values)))] if all(map(len, values)) else []
+        yield [titles[0], *map(cell, values, n_splits), cell(mean)]
+
+
+def time_row(study, name):
+    paths, y, _, [(train, _)] = load(study, name)
+    if not (runs := study.finished(([name, "seconds"], partial(seconds, paths[train], y[train])))):
+        return [f"`{name}`"]
+    probe, *fits = runs[0]
+    return [f"`{name}`", f"{probe:.0f} s", *(f"{s:.0f} s, {s / probe:.2f}x" for s in fits)]
 
 
 def build(study):
-    """Score and time the defaults on the real tasks. Needs the torch extra, and scikit-learn 1.8."""
-    tasks, rows, times = TASKS[: 1 if study.quick else None], {}, []
-    for name in () if study.quick else TIMED:
-        paths, y, _, [(train, _)] = load(study, name)
-        probe, *fits = study.remember([name, "seconds"], partial(seconds, paths[train], y[train]))
-        times.append(
-            [f"`{name}`", f"{probe:.0f} s", *(f"{s:.0f} s, {s / probe:.2f}x" for s in fits)]
-        )
-    for name in tasks:
-        paths, y, groups, splits = load(study, name)
-        for title, network in list(ENCODERS.items())[: 1 if study.quick else None]:
-            runs = [
-                study.remember(
-                    [name, network, y, *split], partial(ours, network, paths, y, groups, *split)
-                )
-                for split in splits
-            ]
-            for kind, values in zip(("learned", "frozen soft"), np.transpose(runs), strict=True):
-                rows.setdefault(f"{title}, {kind}", []).append(values)
-        if study.quick:
-            continue
-        runs = study.remember([name, "probes", y], partial(probes, paths, y, groups, splits))
-        for layer, values in zip((3, 4), np.transpose(runs), strict=True):
-            rows.setdefault(f"Probe on ResNet-18, layer {layer}", []).append(values)
+    """Score and time the defaults on real tasks. Needs the torch extra, and scikit-learn 1.8."""
+    times = [time_row(study, name) for name in (() if study.quick else TIMED)]
+    tasks = TASKS[: 1 if study.quick else None]
     header = ["Model", *(f"`{name}`" for name in tasks), "Mean"]
-    lines = [
-        [title, *map(cell, each), cell([np.mean(list(map(np.mean, each)))])]
-        for title, each in rows.items()
-    ]
     return f"""## Real tasks
 
 Balanced accuracy of `ImageClassifier(encoder, class_weight="balanced")`, with no other setting, on
@@ -169,11 +177,11 @@ and a cross-validated penalty. Sampling alone moves a figure by about 0.8 on `ca
 `elpv` and 1.1 on the others. The networks are timm's `{RESNET}` and
 `{VIT}`.
 
-{table(header, lines)}
+{measured(header, accuracy_rows(study, tasks))}
 The time of `fit`, from files, beside that of layer 4's probe in the same run. Ours includes the
 trial and calibration. All ran on {processor()}.
 
-{table(["Task", "Probe", "From scratch", "On ResNet-18"], times)}"""
+{measured(["Task", "Probe", "From scratch", "On ResNet-18"], times)}"""
 
 
 if __name__ == "__main__":

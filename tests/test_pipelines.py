@@ -43,3 +43,16 @@ def test_other_settings_or_data_run_again(study, tmp_path):
     ]:
         quick.run(data, quick.encoder(16), {"soft": study.fixed("soft", alpha=alpha)}, seed)
     assert len(list(tmp_path.glob("records/*.json"))) == 4
+
+
+def test_so_far_runs_nothing_and_names_what_is_missing(study, tmp_path):
+    targets = importlib.import_module("targets")
+    so_far = study.Study(tmp_path, tmp_path, quick=True, so_far=True)
+    assert targets.build(so_far).count("Not run: ") == 3
+    assert "Not run: From scratch, learned" in importlib.import_module("tasks").build(so_far)
+    assert not list(tmp_path.glob("records/*"))
+    train, _ = targets.numbers(so_far, "elpv")
+    so_far.remember(["elpv", "numbers", train[1]], lambda: [[0.25], [0.5], [0.75]])
+    page = targets.build(so_far)
+    assert "| `elpv`, level | 0.250 | 0.500 | 0.750 |" in page
+    assert page.count("Not run: ") == 2
