@@ -8,9 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from html import escape
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from learnpool import plotting
 from learnpool._utils.files import replacing
@@ -20,12 +18,13 @@ from learnpool.evaluation.metrics import Judged, JudgedClasses, JudgedLabels
 from learnpool.plotting.common import PLAIN, drawable, picture, short
 from learnpool.plotting.examples import evidence_panels
 
-_N_EXAMPLES, _N_MISTAKES, _MOST_PANELS, _N_AVERAGED = 6, 18, 12, 96
+_N_EXAMPLES, _MOST_PANELS, _N_AVERAGED, _MOST_ROWS = 6, 12, 96, 25
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; max-width: 1100px; margin: 2em auto; padding: 0 1em;
   color: #222; background: #fff; overflow-wrap: anywhere }
 h2 { margin: 1.6em 0 0 } p { color: #555; margin-top: 0.2em } img { max-width: 100% }
-table { border-collapse: collapse } td, th { padding: 0.15em 0.8em; text-align: right }
+table { border-collapse: collapse; margin: 0.5em 0 } summary { cursor: pointer }
+td, th { padding: 0.15em 0.8em; text-align: right }
 td:first-child, th:first-child { text-align: left } tr { border-bottom: 1px solid #ddd }
 """
 
@@ -69,6 +68,42 @@ class Outcome:
         return self._table(self.seen, lambda index: judged.at_recall(index, self.recall))
 
 
+class _Section(NamedTuple):
+    """``caption`` and ``below`` are HTML."""
+
+    heading: str
+    caption: str
+    figure: Any = None
+    below: str = ""
+
+
+def _html_table(rows: list[list[str]]) -> str:
+    tags = ["th", *["td"] * (len(rows) - 1)]
+    lines = (
+        "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
+        for tag, row in zip(tags, rows, strict=True)
+    )
+    return "\n".join(["<table>", *lines, "</table>"])
+
+
+def _folded(summary: str, rows: list[list[str]]) -> str:
+    return f"<details><summary>{summary}</summary>{_html_table(rows)}</details>"
+
+
+def _of_outputs(rows: list[list[str]]) -> str:
+    """Fold a long table away, so that the pictures after it are still found."""
+    n = len(rows) - 1
+    return _folded(f"Show all {n:,} rows", rows) if n > _MOST_ROWS else _html_table(rows)
+
+
+def _squared(measure: str) -> str:
+    return measure.replace("^2", "\N{SUPERSCRIPT TWO}")
+
+
+def _first_of(n: int) -> str:
+    return f" These are the first {_MOST_PANELS} of {n:,}." * (n > _MOST_PANELS)
+
+
 def rendered(figure: Any, kind: str = "png") -> bytes:
     """Return a figure as a file's content, and close it."""
     import matplotlib.pyplot as plt
@@ -82,119 +117,131 @@ def rendered(figure: Any, kind: str = "png") -> bytes:
     return file.getvalue()
 
 
-def _evidence(outcome: Outcome) -> Iterator[tuple[str, str, Any]]:
+def _evidence(outcome: Outcome) -> Iterator[_Section]:
     model, judged, images = outcome.model, outcome.judged, outcome.images
     shown, names = outcome.seen[:_MOST_PANELS], judged.targets.names
     members = {model._names[i]: judged.exemplars(i)[: _N_AVERAGED // len(shown)] for i in shown}
     display = plotting.ClassEvidenceDisplay.from_members(model, images, members)
     for ax, index in zip(display.axes_, shown, strict=True):
         ax.set_title(short(names[index]), size=9, **PLAIN)
-    yield (
-        "Where the evidence is pooled",
-        "The mean of some images of each label, or of the highest values, under their mean "
-        "evidence. Red speaks for the label or raises the value, and blue does the opposite.",
-        display.figure_,
+    caption = (
+        "The mean of some images of each label, under their mean evidence. Red speaks for the "
+        "label, and blue against it."
+        if isinstance(judged, JudgedLabels)
+        else "The mean of the images with the highest values, under their mean evidence. Red "
+        "raises the prediction, and blue lowers it."
+    )
+    yield _Section(
+        "Where the evidence is pooled", caption + _first_of(len(outcome.seen)), display.figure_
     )
     pairs = [(images[some[0]], label) for label, some in members.items()][:_N_EXAMPLES]
     found = zip(pairs, list(evidence_maps(model, pairs)), shown, strict=False)
     panels = [(picture(image), e._replace(label=names[i])) for (image, _), e, i in found]
-    yield "Evidence", "The same for single images.", evidence_panels(panels)[0]
+    yield _Section("Evidence", "The same for single images.", evidence_panels(panels)[0])
 
 
-def _mistakes(outcome: Outcome) -> Any:
-    """Show the images whose worst output is furthest from the truth."""
-    judged, names, images = outcome.judged, outcome.judged.targets.names, outcome.images
-    outputs, truth = judged.outputs, judged.truth
+def _mistakes(outcome: Outcome) -> _Section:
+    judged, images, kind = outcome.judged, outcome.images, plotting.MistakesDisplay
     if isinstance(judged, JudgedClasses):
-        return plotting.MistakesDisplay.from_probabilities(images, judged.targets.y, outputs, names)
-    tags = isinstance(judged, JudgedLabels)
-    errors = abs(outputs - truth) / (1 if tags else truth.std(axis=0) + 1e-300)
-    order = np.argsort(-errors.max(axis=1), kind="stable")[:_N_MISTAKES]
-    shown, captions = order[errors[order].max(axis=1) > 0.5 * tags], []
-    for index, k in zip(shown, errors[shown].argmax(axis=1), strict=True):
-        true, given = truth[index, k], outputs[index, k]
-        told = (
-            ("yes" if true else "no", f"{given:.0%}") if tags else (f"{true:.4g}", f"{given:.4g}")
-        )
-        captions.append(f"{short(names[k])}\n{told[0]}, as {told[1]}")
-    return plotting.MistakesDisplay.from_images(images, shown, captions)
+        plot, told = kind.from_probabilities, "The true class, and what it was taken for."
+    elif isinstance(judged, JudgedLabels):
+        plot, told = kind.from_tags, "Each image's worst tag, and the probability that it got."
+    else:
+        plot, told = kind.from_numbers, "The true value, and what it was taken for."
+    display = plot(images, judged.targets.y, judged.outputs, judged.targets.names)
+    files = [
+        [str(images[index]), caption.rpartition("\n")[0].replace("\n", ": ")]
+        for index, caption in zip(display.indices, display.captions, strict=True)
+        if isinstance(images[index], str | Path)
+    ]
+    below = _folded("Show their whole paths", [["File", "Mistake"], *files]) if files else ""
+    return _Section(
+        "Worst mistakes", f"{told} A wrong label often shows here.", display.figure_, below
+    )
 
 
-def _performance(outcome: Outcome) -> Iterator[tuple[str, str, Any]]:
+def _decisions(outcome: Outcome, judged: JudgedLabels) -> Iterator[_Section]:
+    single, shown = isinstance(judged, JudgedClasses), outcome.seen[:_MOST_PANELS]
+    recall = f"{100 * outcome.recall:g}%"
+    yield _Section(
+        "Precision and recall",
+        f"The dot is the threshold that finds {recall} of a label's images."
+        + _first_of(len(outcome.seen)),
+        plotting.ThresholdDisplay.from_judged(judged, shown, outcome.recall).figure_,
+    )
+    use = "and name its class with <code>--positive</code>" if single else "for all tags at once"
+    yield _Section(
+        f"Thresholds for a recall of {recall}",
+        f"Pass one to <code>learnpool predict --threshold</code>, {use}. New images may fall "
+        "anywhere in the recall's interval.",
+        below=_of_outputs(outcome.thresholds()),
+    )
+    yield _Section(
+        "Reliability",
+        f"The probabilities of {'the predicted classes' if single else 'all tags'}. Honest ones "
+        "lie on the dashed line. Bars are 95% intervals.",
+        plotting.ReliabilityDisplay.from_judged(judged).figure_,
+    )
+
+
+def _performance(outcome: Outcome) -> Iterator[_Section]:
     judged, names = outcome.judged, outcome.judged.targets.names
-    measure = outcome.measure[0].upper() + outcome.measure[1:]
-    yield (
+    measure = _squared(outcome.measure[0].upper() + outcome.measure[1:])
+    yield _Section(
         measure,
-        "The model, and fixed regions on the same codes. Any lines are 95% intervals.",
+        "The model, and any fixed regions on the same codes. Any lines are 95% intervals.",
         plotting.AccuracyDisplay(outcome.ranks, measure).plot().figure_,
     )
+    header, *rows = outcome.by_output()
+    table = _of_outputs([[*map(_squared, header)], *rows])
+    median = " Always guessing the median is the error to beat."
+    caption = "Brackets hold 95% intervals." + median * (not isinstance(judged, JudgedLabels))
+    yield _Section("Scores", caption, below=table)
     if isinstance(judged, JudgedClasses):
         predicted = names[judged.outputs.argmax(axis=1)]
-        yield (
+        yield _Section(
             "Confusion matrix",
             "What the images of each class were taken for.",
             plotting.ConfusionDisplay.from_predictions(judged.targets.y, predicted).figure_,
         )
     if not isinstance(judged, JudgedLabels):
-        yield (
+        display = plotting.PredictionDisplay(judged.truth, judged.outputs, names[:_MOST_PANELS])
+        yield _Section(
             "Predicted against true",
-            "A perfect model would lie on the dashed line.",
-            plotting.PredictionDisplay(judged.truth, judged.outputs, names[:_MOST_PANELS])
-            .plot()
-            .figure_,
+            "A perfect model would lie on the dashed line." + _first_of(len(names)),
+            display.plot().figure_,
         )
-    elif shown := outcome.seen[:_MOST_PANELS]:
-        yield (
-            "Precision and recall",
-            f"The dot is the threshold that finds {outcome.recall:.0%} of a label's images.",
-            plotting.ThresholdDisplay.from_judged(judged, shown, outcome.recall).figure_,
-        )
-        yield (
-            "Reliability",
-            "Honest probabilities lie on the dashed line. Bars are 95% intervals.",
-            plotting.ReliabilityDisplay.from_judged(judged).figure_,
-        )
-    yield (
-        "Worst mistakes",
-        "The truth, the prediction, and the image. A wrong label often shows here.",
-        _mistakes(outcome).figure_,
-    )
+    elif outcome.seen:
+        yield from _decisions(outcome, judged)
+    yield _mistakes(outcome)
 
 
-def _figures(outcome: Outcome) -> Iterator[tuple[str, str, Any]]:
+def _sections(outcome: Outcome) -> Iterator[_Section]:
     model = outcome.model
     yield from _performance(outcome)
     yield from _evidence(outcome) if outcome.seen else ()
-    yield (
+    yield _Section(
         "What training changed",
-        "Each column is one region.",
+        "Each column is one region, laid over the whole image.",
         plotting.RegionChangeDisplay.from_estimator(model).figure_,
     )
-    yield (
+    yield _Section(
         "Pooling maps",
         "The maps that all channels share, and the channels that the model weighs most.",
         plotting.PoolingMapDisplay.from_estimator(model).figure_,
     )
     if drawable(model.encoder_).channel_pictures() is not None:
-        yield (
+        yield _Section(
             "Dictionary",
             "The patterns that every patch is compared with.",
             plotting.DictionaryDisplay.from_estimator(model).figure_,
         )
     if model._head_.n_iter_:
-        yield (
+        yield _Section(
             "Learning curves",
-            "The loss in each pass, before the final linear model is fitted.",
+            "The loss while the pooling trained, before the final linear model was fitted.",
             plotting.LossCurveDisplay.from_estimator(model).figure_,
         )
-
-
-def _table(heading: str, caption: str, rows: list[list[str]]) -> Iterator[str]:
-    yield from [f"<h2>{heading}</h2><p>{caption}</p><table>"] if rows else ()
-    for index, row in enumerate(rows):
-        tag = "td" if index else "th"
-        yield "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
-    yield from ["</table>"] if rows else ()
 
 
 def write_report(outcome: Outcome, path: Path) -> dict[str, bytes]:
@@ -205,17 +252,13 @@ def write_report(outcome: Outcome, path: Path) -> dict[str, bytes]:
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f"<style>{_STYLE}</style><h1>{title}</h1><p>{escape(outcome.summary)}</p>",
     ]
-    for heading, caption, figure in _figures(outcome):
-        pictures[heading] = rendered(figure)
-        source = "data:image/png;base64," + base64.b64encode(pictures[heading]).decode()
-        parts.append(f'<h2>{heading}</h2><p>{caption}</p><img alt="{heading}" src="{source}">')
-    parts += _table("Scores", "Brackets hold 95% intervals.", outcome.by_output())
-    parts += _table(
-        f"Thresholds for a recall of {outcome.recall:.0%}",
-        "Pass one to <code>learnpool predict --threshold</code>, and name its class with "
-        "<code>--positive</code>. New images may fall anywhere in the recall's interval.",
-        outcome.thresholds(),
-    )
+    for heading, caption, figure, below in _sections(outcome):
+        parts.append(f"<h2>{heading}</h2><p>{caption}</p>")
+        if figure:
+            pictures[heading] = rendered(figure)
+            source = "data:image/png;base64," + base64.b64encode(pictures[heading]).decode()
+            parts.append(f'<img alt="{heading}" src="{source}">')
+        parts.append(below)
     with replacing(path) as file:
         file.write("\n".join([*parts, "</html>\n"]).encode(errors="replace"))
     return pictures

@@ -5,29 +5,31 @@ from typing import Any, Self
 import numpy as np
 
 from learnpool.backends import Array
-from learnpool.plotting.common import new_panels, regions_and_encoder
+from learnpool.plotting.common import image_aspect, new_panels, regions_and_encoder
 
 _MOST_REGIONS, _N_CHANNELS = 9, 3
 # A smaller difference between weights cannot be seen.
 _UNSEEN = 0.02
+_LEAST_WIDTH = 5
 
 
 class RegionChangeDisplay:
     """The regions (regions, rows, cols, channels) before and after training, and their difference.
 
     The first three rows are means over the channels. Any channels that went their own way follow.
+    ``aspect`` is the images' width over their height, by default that of the grid.
     """
 
-    def __init__(self, start: Array, learned: Array) -> None:
-        self.start, self.learned = start, learned
+    def __init__(self, start: Array, learned: Array, aspect: float | None = None) -> None:
+        self.start, self.learned, self.aspect = start, learned, aspect
 
     @classmethod
     def from_estimator(cls, estimator: Any) -> Self:
         """Plot the first nine regions of a fitted model."""
-        owner, _ = regions_and_encoder(estimator)
+        owner, encoder = regions_and_encoder(estimator)
         if (start := getattr(owner, "initial_weights_", None)) is None:
             raise ValueError("This model has not kept the regions that it began with.")
-        return cls(start, owner.pooling_weights_[: len(start)]).plot()
+        return cls(start, owner.pooling_weights_[: len(start)], image_aspect(encoder)).plot()
 
     def plot(self) -> Self:
         """Draw on a new figure, whose panels are ``axes_``."""
@@ -38,11 +40,10 @@ class RegionChangeDisplay:
         lines = {name: maps.mean(axis=3) for name, maps in means.items()}
         lines |= {f"Change in\nchannel {k}": change[..., k] for k in most}
         n, (rows, cols) = min(len(change), _MOST_REGIONS), change.shape[1:3]
-        tile = float(np.clip(cols / rows, 0.5, 2.5))
+        tile = float(np.clip(self.aspect or cols / rows, 0.5, 4))
         side = min(1.3, 9 / (n * tile))
-        self.figure_, self.axes_ = new_panels(
-            n * len(lines), (side * tile + 1.6 / n, side + 0.1), n
-        )
+        size = (max(n * side * tile + 1.8, _LEAST_WIDTH) / n, side + 0.2)
+        self.figure_, self.axes_ = new_panels(n * len(lines), size, n)
         reach, images = max(float(np.abs(change).max()), _UNSEEN), {}
         for line, (name, maps) in enumerate(lines.items()):
             style = ("viridis", 0, 1) if line < 2 else ("RdBu_r", -reach, reach)
@@ -51,9 +52,12 @@ class RegionChangeDisplay:
                     weights, style[0], vmin=style[1], vmax=style[2], extent=(0, tile, 1, 0)
                 )
                 ax.set(xticks=[], yticks=[])
-            self.axes_[line * n].set_ylabel(name, size=9)
-        self.figure_.colorbar(images[True], ax=self.axes_[: 2 * n], label="weight", shrink=0.9)
-        self.figure_.colorbar(images[False], ax=self.axes_[2 * n :], label="change", shrink=0.9)
+            self.axes_[line * n].set_ylabel(name, size=9, rotation=0, ha="right", va="center")
+        for label, image, axes in (
+            ("weight", images[True], self.axes_[: 2 * n]),
+            ("change", images[False], self.axes_[2 * n :]),
+        ):
+            self.figure_.colorbar(image, ax=axes, label=label, aspect=7 * len(axes) / n, pad=0.02)
         moved = f"Weights moved by {np.abs(change).mean():.2f} on average"
         still = np.abs(change).max() <= _UNSEEN
         title = "The regions stayed at their start" if still else moved

@@ -37,11 +37,11 @@ def new_panels(n: int, size: tuple[float, float], n_columns: int = 4) -> tuple[A
     return figure, [figure.add_subplot(n_rows, n_columns, i + 1) for i in range(n)]
 
 
-def short(name: Any) -> str:
+def short(name: Any, longest: int = _LONGEST_NAME) -> str:
     """Return a name that fits beside a figure."""
     text = " ".join(str(name).encode(errors="replace").decode().split())
-    half = _LONGEST_NAME // 2
-    return text if len(text) <= _LONGEST_NAME else f"{text[: half - 1]}…{text[-half:]}"
+    half = longest // 2
+    return text if len(text) <= longest else f"{text[: half - 1]}…{text[-half:]}"
 
 
 def steps_of(estimator: Any) -> list[Any]:
@@ -62,6 +62,12 @@ def regions_and_encoder(estimator: Any) -> tuple[Any, Any]:
         f"{type(estimator).__name__} has no pooling regions. Pass an ImageClassifier, a "
         "LearnedPoolingClassifier, a FixedPooling, or a Pipeline with one of them."
     )
+
+
+def image_aspect(encoder: Any) -> float | None:
+    """Return the width over the height of a step's images, if it knows them."""
+    shape = getattr(encoder, "image_shape_", None)
+    return shape[1] / shape[0] if shape else None
 
 
 def drawable(step: Any) -> Encoder:

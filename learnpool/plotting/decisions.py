@@ -22,6 +22,8 @@ class ThresholdDisplay:
     @classmethod
     def from_judged(cls, judged: JudgedLabels, labels: Sequence[int], recall: float = 0.9) -> Self:
         """Plot some labels, by their numbers, of an ``Estimate``'s ``judged``."""
+        if not 0 < recall <= 1:
+            raise ValueError(f"recall must be above 0 and at most 1, got {recall!r}.")
         curves = {}
         for index in labels:
             found = judged.at_recall(index, recall)
@@ -31,14 +33,13 @@ class ThresholdDisplay:
 
     def plot(self) -> Self:
         """Draw on a new figure, whose panels are ``axes_``."""
-        self.figure_, self.axes_ = new_panels(len(self.curves), (2.75, 2.6))
+        self.figure_, self.axes_ = new_panels(len(self.curves), (2.75, 2.8))
         for ax, (name, curve) in zip(self.axes_, self.curves.items(), strict=True):
             precision, recall, (threshold, *point) = curve
-            ax.step(recall, precision, where="post")
-            ax.plot(*point, "o", c="C3", label=f"threshold {threshold:g}")
+            ax.step([*recall, 0], [*precision, precision[-1]], where="post")
+            ax.plot(*point, "o", c="C3")
             ax.set(xlim=(0, 1.03), ylim=(0, 1.03), xlabel="Recall", ylabel="Precision")
-            ax.set_title(short(name), size=10, **PLAIN)
-            ax.legend(loc="lower left", fontsize=9)
+            ax.set_title(f"{short(name)}\nthreshold {threshold}", size=10, **PLAIN)
         return self
 
 

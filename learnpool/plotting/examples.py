@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from sklearn.base import is_regressor
 
 from learnpool._utils.validation import check_count
 from learnpool.backends import Array, to_numpy
@@ -13,8 +14,9 @@ from learnpool.encoding.geometry import resampled
 from learnpool.evaluation.evidence import Evidence, evidence_map, evidence_maps
 from learnpool.plotting.common import PLAIN, new_axes, new_panels, picture, short
 
+# In inches.
+_PAGE, _CAPTION, _LETTER = 10.8, 0.65, 0.068
 _COLUMNS = 6
-_CAPTION = 0.4
 _MEAN_SIDE = 160
 
 
@@ -22,23 +24,54 @@ def _indexable(X: Any) -> Any:
     return X if (files := as_files(X)) is None else files
 
 
-def _name(image: Any, index: int) -> str:
-    return short("/".join(Path(image).parts[-2:])) if isinstance(image, str | Path) else f"#{index}"
+def _aspect(pictures: Sequence[Array]) -> float:
+    """Return the usual width over height, within what a page has room for."""
+    return float(np.median([rgb.shape[1] / rgb.shape[0] for rgb in pictures] or 1).clip(0.6, 8))
+
+
+def _n_columns(pictures: Sequence[Array]) -> int:
+    return int(np.clip(round(_COLUMNS / _aspect(pictures) ** 0.55), 2, _COLUMNS))
+
+
+def _name(image: Any, index: int, longest: int) -> str:
+    if not isinstance(image, str | Path):
+        return f"#{index}"
+    with_folder = "/".join(Path(image).parts[-2:])
+    return short(with_folder if len(with_folder) <= longest else Path(image).name, longest)
+
+
+def _number(value: float, spread: float) -> str:
+    """Show three digits of the spread, whatever the units and the offset."""
+    decimals = 2 - int(np.floor(np.log10(spread)))
+    return f"{value:,.{max(decimals, 0)}f}" if abs(decimals) < 9 else f"{value:.4g}"
+
+
+def _worst(errors: Array, allowed: float, n_images: int) -> Array:
+    """Return (images, 2): the rows with the largest errors, and the column of each."""
+    rows = np.argsort(-errors.max(axis=1), kind="stable")[:n_images]
+    rows = rows[errors[rows].max(axis=1) > allowed]
+    return np.column_stack([rows, errors[rows].argmax(axis=1)])
 
 
 class MistakesDisplay:
-    """Pictures (height, width, 3), each over its caption."""
+    """Pictures (height, width, 3), each over its caption. ``indices`` are their places in ``X``."""
 
-    def __init__(self, pictures: Sequence[Array], captions: Sequence[str]) -> None:
-        self.pictures, self.captions = pictures, captions
+    def __init__(
+        self, pictures: Sequence[Array], captions: Sequence[str], indices: Array = None
+    ) -> None:
+        self.pictures, self.captions, self.indices = pictures, captions, indices
 
     @classmethod
     def from_estimator(
         cls, estimator: Any, X: Any, y: Any, *, n_images: int = 18, ax: Any = None
     ) -> Self:
-        """Plot the wrong predictions for ``X`` that have the highest probability."""
-        probabilities, classes = estimator.predict_proba(X), estimator.classes_
-        return cls.from_probabilities(X, y, probabilities, classes, n_images=n_images, ax=ax)
+        """Plot the most confident wrong labels for ``X``, or the numbers that are furthest off."""
+        if is_regressor(estimator):
+            plot, outputs, names = cls.from_numbers, estimator.predict(X), estimator.target_names_
+        else:
+            plot = cls.from_tags if getattr(estimator, "multilabel_", 0) else cls.from_probabilities
+            outputs, names = estimator.predict_proba(X), estimator.classes_
+        return plot(X, y, outputs, names, n_images=n_images, ax=ax)
 
     @classmethod
     def from_probabilities(
@@ -61,25 +94,61 @@ class MistakesDisplay:
         return cls.from_images(X, shown, captions, ax=ax)
 
     @classmethod
+    def from_tags(
+        cls, X: Any, y: Any, probabilities: Array, tags: Any, *, n_images: int = 18, ax: Any = None
+    ) -> Self:
+        """The same for tags (n, tags). An image is shown with its worst one."""
+        check_count("n_images", n_images)
+        y = to_numpy(y).astype(int)
+        worst = _worst(abs(probabilities - y), 0.5, n_images)
+        told = np.where(y, "tagged", "not tagged")
+        captions = [
+            f"{short(tags[k])}\n{told[i, k]}, but {probabilities[i, k]:.0%}" for i, k in worst
+        ]
+        return cls.from_images(X, worst[:, 0], captions, ax=ax)
+
+    @classmethod
+    def from_numbers(
+        cls, X: Any, y: Any, predicted: Array, names: Any, *, n_images: int = 18, ax: Any = None
+    ) -> Self:
+        """The same for numbers, whose errors count in deviations of each target."""
+        check_count("n_images", n_images)
+        y, predicted = (to_numpy(a).astype(float).reshape(len(a), -1) for a in (y, predicted))
+        spreads = np.where(np.ptp(y, axis=0) > 0, y.std(axis=0), 1)
+        worst = _worst(abs(predicted - y) / spreads, 0, n_images)
+        captions = [
+            f"{short(names[k])}\n"
+            + " as ".join(_number(a[i, k], spreads[k]) for a in (y, predicted))
+            for i, k in worst
+        ]
+        return cls.from_images(X, worst[:, 0], captions, ax=ax)
+
+    @classmethod
     def from_images(cls, X: Any, shown: Array, captions: Sequence[str], *, ax: Any = None) -> Self:
-        """Plot ``X[shown]``. A file's name and folder go below its caption."""
+        """Plot ``X[shown]``. Below a caption goes the file's name, with its folder if that fits."""
         images = _indexable(X)
-        names = [_name(images[index], index) for index in shown]
+        pictures = [picture(images[index]) for index in shown]
+        longest = int(_PAGE / _n_columns(pictures) / _LETTER)
+        names = [_name(images[index], index, longest) for index in shown]
         lines = [f"{caption}\n{name}" for caption, name in zip(captions, names, strict=True)]
-        return cls([picture(images[index]) for index in shown], lines).plot(ax)
+        return cls(pictures, lines, shown).plot(ax)
 
     def plot(self, ax: Any = None) -> Self:
-        """Draw on ``ax``, or on a new figure."""
-        n_lines = max(1, -(-len(self.pictures) // _COLUMNS))
-        ax = new_axes(ax, (1.7 * _COLUMNS, 1.7 * (1 + _CAPTION) * n_lines))
+        """Draw on ``ax``, or on a new figure. Wide pictures get fewer columns."""
+        n_columns = _n_columns(self.pictures)
+        width, n_lines = _PAGE / n_columns, -(-len(self.pictures) // n_columns)
+        room = 0.94 * width * np.array([1 / _aspect(self.pictures), 1])
+        pitch = room[0] + _CAPTION
+        height = n_lines * pitch or _CAPTION
+        ax = new_axes(ax, (_PAGE, height))
         for index, (rgb, caption) in enumerate(zip(self.pictures, self.captions, strict=True)):
-            x, y = index % _COLUMNS + 0.5, index // _COLUMNS * (1 + _CAPTION) + 0.5
-            down, across = 0.46 * np.array(rgb.shape[:2]) / max(rgb.shape[:2])
-            ax.imshow(rgb, extent=(x - across, x + across, y + down, y - down))
-            ax.text(x, y + 0.5, caption, ha="center", va="top", size=8, **PLAIN)
+            x, y = (index % n_columns + 0.5) * width, index // n_columns * pitch + room[0]
+            tall, wide = min(room / rgb.shape[:2]) * np.array(rgb.shape[:2])
+            ax.imshow(rgb, extent=(x - wide / 2, x + wide / 2, y, y - tall))
+            ax.text(x, y + 0.05, caption, ha="center", va="top", size=8, **PLAIN)
         if not self.pictures:
-            ax.text(_COLUMNS / 2, 0.5, "No mistakes", ha="center")
-        ax.set(xlim=(0, _COLUMNS), ylim=(n_lines * (1 + _CAPTION), 0))
+            ax.text(0, height / 2, "No mistakes")
+        ax.set(xlim=(0, _PAGE), ylim=(height, 0))
         ax.set_axis_off()
         self.ax_, self.figure_ = ax, ax.figure
         return self
@@ -121,17 +190,25 @@ class ClassEvidenceDisplay:
 
     @classmethod
     def from_estimator(cls, estimator: Any, X: Any, y: Any, *, n_images: int = 16) -> Self:
-        """Plot a classifier's first twelve classes or tags, each from ``n_images`` of ``X``."""
+        """Plot the first twelve labels, each from ``n_images`` of ``X``.
+
+        For a regressor, those are the images with each target's highest values.
+        """
         check_count("n_images", n_images)
-        y, names = to_numpy(y), estimator.classes_
-        present = y if estimator.multilabel_ else y.reshape(-1, 1) == names
-        pairs = zip(names[:12], present.T, strict=False)
-        return cls.from_members(estimator, X, {k: np.flatnonzero(m)[:n_images] for k, m in pairs})
+        y, names = to_numpy(y).reshape(len(y), -1), estimator._names
+        if is_regressor(estimator):
+            members = list(np.argsort(-y.T.astype(float), kind="stable")[:, : len(y) // 4 + 1])
+        else:
+            members = [*map(np.flatnonzero, (y if estimator.multilabel_ else y == names).T)]
+        pairs = zip(names[:12], members, strict=False)
+        return cls.from_members(estimator, X, {name: some[:n_images] for name, some in pairs})
 
     @classmethod
     def from_members(cls, estimator: Any, X: Any, members: Mapping[Any, Array]) -> Self:
         """The same, for the indices of each label's images."""
         images, members = _indexable(X), {k: some for k, some in members.items() if len(some)}
+        if not members:
+            raise ValueError("None of these images has any of the model's labels.")
         pairs = [(images[index], label) for label, some in members.items() for index in some]
         shape = np.array(estimator.image_shape_[:2] or (_MEAN_SIDE, _MEAN_SIDE))
         size = tuple(np.ceil(shape * min(1, _MEAN_SIDE / shape.prod() ** 0.5)).astype(int).tolist())
@@ -150,9 +227,10 @@ class ClassEvidenceDisplay:
 
 def evidence_panels(pairs: Sequence[tuple[Array, Evidence]]) -> tuple[Any, list[Any]]:
     """Return a figure of pictures under their evidence, and its axes. Wide ones get more room."""
-    aspect = np.median([rgb.shape[1] / rgb.shape[0] for rgb, _ in pairs]).clip(0.6, 8)
-    width = min(11, (2.6 if len(pairs) <= 4 else 1.8) * max(aspect, 0.9))
-    figure, axes = new_panels(len(pairs), (width, width / aspect + 0.45), int(11 // width))
+    aspect, n = _aspect([rgb for rgb, _ in pairs]), len(pairs)
+    width = min(_PAGE, (5 if n == 1 else 2.6 if n <= 4 else 1.75) * max(aspect, 0.9))
+    n_lines = -(-n // int(_PAGE // width))
+    figure, axes = new_panels(n, (width, width / aspect + 0.45), -(-n // n_lines))
     for ax, pair in zip(axes, pairs, strict=True):
         EvidenceDisplay(*pair).plot(ax)
     return figure, axes

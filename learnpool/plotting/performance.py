@@ -6,13 +6,17 @@ from typing import Any, Self
 import numpy as np
 
 from learnpool.backends import Array, to_numpy
+from learnpool.evaluation.intervals import Interval
 from learnpool.plotting.common import PLAIN, new_axes, regions_and_encoder, short
 
 _MOST_NUMBERED, _MOST_NAMED, _MOST_PAIRS = 16, 100, 25
 
 
 class AccuracyDisplay:
-    """Scores as fractions, or their intervals, by name. The first is set off from the others."""
+    """Scores as fractions, or their intervals, by name. The first is set off from the others.
+
+    They are shown in percent, but for an interval that is no share, such as that of R^2.
+    """
 
     def __init__(self, accuracies: Mapping[str, Any], measure: str = "Accuracy") -> None:
         self.accuracies, self.measure = accuracies, measure
@@ -26,24 +30,37 @@ class AccuracyDisplay:
         """Draw on ``ax``, or on a new figure."""
         n = len(self.accuracies)
         ax = new_axes(ax, (7, 0.9 + 0.4 * n))
-        each = [np.broadcast_to(score, 3) for score in self.accuracies.values()]
-        values, lows, highs = 100 * np.clip(np.transpose(each), -1, 1)
+        unit = 1 if any(type(score) is Interval for score in self.accuracies.values()) else 100
+        each = unit * np.array([np.broadcast_to(score, 3) for score in self.accuracies.values()])
+        values, lows, highs = each.T.clip(-unit, unit)
         ax.barh(range(n), values, color=["C0"] + ["0.7"] * (n - 1))
         ax.hlines(range(n), lows, highs, color="black")
-        for line, (value, high) in enumerate(zip(values, highs, strict=True)):
-            ax.text(max(high, 0) + 1, line, f"{value:.{1 if high > value else 2}f}", va="center")
+        for line, (value, low, high) in enumerate(each):
+            text = f"{value:.{3 if unit == 1 else 1 if high > low else 2}f}"
+            ax.text(max(highs[line], 0) + unit / 100, line, text, va="center")
         ax.set_yticks(range(n), map(str, self.accuracies), **PLAIN)
-        ax.set(xlim=(min(0, *lows), 112), ylim=(n - 0.4, -0.6), xlabel=f"{self.measure} (%)")
+        label = self.measure + " (%)" * (unit == 100)
+        ax.set(xlim=(min(0, *lows), 1.12 * unit), ylim=(n - 0.4, -0.6), xlabel=label)
         ax.spines[["top", "right"]].set_visible(False)
         self.ax_, self.figure_ = ax, ax.figure
         return self
 
 
-class LossCurveDisplay:
-    """The mean loss of each pass, on the training images and on any that were held out."""
+def _only_shares_maps(owner: Any) -> bool:
+    """Tell whether nothing has trained but maps that are the same in all channels."""
+    functions = [layer.function for layer in owner.layers_ if hasattr(layer, "function")]
+    weights, others = owner.pooling_weights_, owner.mixing_ or any(f.trained for f in functions)
+    return not others and weights.shape[3] > 1 and bool((weights == weights[..., :1]).all())
 
-    def __init__(self, training: Array, validation: Array = ()) -> None:
-        self.training, self.validation = training, validation
+
+class LossCurveDisplay:
+    """The mean loss of each pass, on the training images and on any that were held out.
+
+    If ``shared``, the losses are those of the shared maps' steps.
+    """
+
+    def __init__(self, training: Array, validation: Array = (), shared: bool = False) -> None:
+        self.training, self.validation, self.shared = training, validation, shared
 
     @classmethod
     def from_estimator(cls, estimator: Any, *, ax: Any = None) -> Self:
@@ -51,7 +68,8 @@ class LossCurveDisplay:
         owner, _ = regions_and_encoder(estimator)
         if not getattr(owner, "n_iter_", 0):
             raise ValueError("This model's pooling is fixed, so it has no learning curve.")
-        return cls(owner.loss_curve_, owner.validation_loss_curve_).plot(ax)
+        curves = owner.loss_curve_, owner.validation_loss_curve_
+        return cls(*curves, _only_shares_maps(owner)).plot(ax)
 
     def plot(self, ax: Any = None) -> Self:
         """Draw on ``ax``, or on a new figure."""
@@ -59,7 +77,8 @@ class LossCurveDisplay:
         for name, curve in (("training", self.training), ("validation", self.validation)):
             if len(curve):
                 ax.plot(np.arange(1, len(curve) + 1), curve, ".-", label=name)
-        ax.set(xlabel="Pass", ylabel="Mean loss")
+        ax.set_xlabel("Step of the shared maps" if self.shared else "Pass")
+        ax.set_ylabel("Negative log evidence" if self.shared else "Mean loss")
         ax.xaxis.get_major_locator().set_params(integer=True)
         ax.legend()
         self.ax_, self.figure_ = ax, ax.figure

@@ -11,6 +11,7 @@ from learnpool.layers import Mixing
 from learnpool.plotting.common import (
     PLAIN,
     drawable,
+    image_aspect,
     mosaic,
     new_axes,
     regions_and_encoder,
@@ -22,7 +23,7 @@ _INCHES_PER_TILE = 0.5
 _TILES_PER_LETTER = 0.13
 _MOST_CHANNELS = 256
 _STRONGEST = 3
-_LARGEST_SHARED, _LEAST_WIDTH = 3, 12
+_LARGEST_SHARED, _LEAST_WIDTH, _WIDEST = 3, 12, 20
 
 
 def _atoms(encoder: Any, owner: Any, channels: Array) -> Array:
@@ -53,6 +54,10 @@ class PoolingMapDisplay:
         To show in place of the numbers.
     shared : ndarray (regions, rows, cols), optional
         What all channels have in common, which is drawn first.
+    aspect : float, optional
+        The images' width over their height. By default that of the grid.
+    mixed : bool
+        Whether each of ``atoms`` is a row of a mixed channel's strongest.
 
     Attributes
     ----------
@@ -67,12 +72,16 @@ class PoolingMapDisplay:
         atoms: Array = None,
         names: Array = None,
         shared: Array = None,
+        aspect: float | None = None,
+        mixed: bool = False,
     ) -> None:
         self.weights = weights
         self.channels = channels
         self.atoms = atoms
         self.names = names
         self.shared = shared
+        self.aspect = aspect
+        self.mixed = mixed
 
     @classmethod
     def from_estimator(
@@ -100,26 +109,33 @@ class PoolingMapDisplay:
             raise ValueError(
                 f"channels must be 1 to {_MOST_CHANNELS} integers from 0 to {total - 1}: {shown}."
             )
-        named = getattr(owner, "mixing_", None) is None and drawable(encoder).channel_names()
+        mixed = getattr(owner, "mixing_", None) is not None
+        named = not mixed and drawable(encoder).channel_names()
         names = np.array(named)[shown] if named else None
         atoms = _atoms(drawable(encoder), owner, shown)
-        return cls(weights[..., shown], shown, atoms, names, shared).plot(ax=ax, cmap=cmap)
+        display = cls(
+            weights[..., shown], shown, atoms, names, shared, image_aspect(encoder), mixed
+        )
+        return display.plot(ax=ax, cmap=cmap)
 
     def plot(self, ax: Any = None, *, cmap: str = "viridis") -> Self:
         """Draw on ``ax``, or on a new figure."""
         n_regions, rows, cols, n_shown = self.weights.shape
         labels = [short(name) for name in (self.channels if self.names is None else self.names)]
         label_width = 0.4 + _TILES_PER_LETTER * max(map(len, labels))
-        tile = float(np.clip(cols / rows, 0.4, 2.5))
+        tile = float(np.clip(self.aspect or cols / rows, 0.4, np.clip(16 / n_regions, 1, 4)))
         atom = 0 if self.atoms is None else self.atoms.shape[2] / self.atoms.shape[1]
         first = label_width + (atom and atom + 2 * _GAP)
         alike = self.shared is not None and np.allclose(
             self.weights, self.shared[..., None], 0, 1e-3
         )
         entry = first + (not alike) * n_regions * (tile + _GAP)
-        n_columns = int(np.clip(round((1.8 * n_shown / entry) ** 0.5), 1, n_shown))
-        n_lines = -(-n_shown // n_columns)
-        width, height = max(n_columns * entry, _LEAST_WIDTH * alike), n_lines * (1 + _GAP)
+        # Without maps of their own, the atoms fill the width of the shared ones.
+        least = alike * np.clip(_LARGEST_SHARED * n_regions * (tile + _GAP), _LEAST_WIDTH, _WIDEST)
+        wanted = least // entry if alike else round((1.8 * n_shown / entry) ** 0.5)
+        wanted = min(wanted, max(1.25 * _WIDEST, n_shown / 4) // entry)
+        n_lines = -(-n_shown // int(np.clip(wanted, 1, n_shown)))
+        width, height = max(-(-n_shown // n_lines) * entry, least), n_lines * (1 + _GAP)
         zoom = min(_LARGEST_SHARED, width / (n_regions * (tile + _GAP)))
         top = _GAP + (0 if self.shared is None else zoom + 1)
         size = (_INCHES_PER_TILE * width + 1.2, max(_INCHES_PER_TILE * (height + top) + 0.6, 2))
@@ -135,7 +151,8 @@ class PoolingMapDisplay:
             return image
 
         if self.shared is not None:
-            ax.text(width / 2, 0.5 - top, "Shared by all channels", ha="center", size=9)
+            caption = "The shared maps" if alike else "What all channels share: their mean"
+            ax.text(width / 2, 0.5 - top, caption, ha="center", size=9)
             image = draw(
                 self.shared, (width - zoom * n_regions * (tile + _GAP)) / 2, 0.7 - top, zoom
             )
@@ -151,7 +168,7 @@ class PoolingMapDisplay:
                 image = draw(self.weights[..., index], x + first, y)
         what = (
             "Mixed channel, its strongest atoms,"
-            if atom > 1
+            if atom and self.mixed
             else "Channel, its atom,"
             if atom
             else "Channel"

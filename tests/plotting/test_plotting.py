@@ -2,23 +2,27 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
 from reference import planted_maps
 from sklearn.pipeline import make_pipeline
 
 from learnpool import (
     FixedPooling,
     ImageClassifier,
+    ImageRegressor,
     LearnedPoolingClassifier,
     PatchEncoder,
     PoolingMapDisplay,
 )
 from learnpool.plotting import (
+    ClassEvidenceDisplay,
     ConfusionDisplay,
     DictionaryDisplay,
     EvidenceDisplay,
     LossCurveDisplay,
     MistakesDisplay,
     PoolingFunctionDisplay,
+    RegionChangeDisplay,
 )
 
 
@@ -106,7 +110,7 @@ def test_the_most_confident_mistake_comes_first():
     display = MistakesDisplay.from_probabilities(
         np.ones((3, 4, 4)), list("baa"), probabilities, ["a", "b"]
     )
-    assert display.captions == ["a\nas b, 90%", "b\nas a, 60%"]
+    assert display.captions == ["a\nas b, 90%\n#2", "b\nas a, 60%\n#0"]
 
 
 def test_curves_and_evidence(digits, digits_model):
@@ -115,3 +119,115 @@ def test_curves_and_evidence(digits, digits_model):
     assert len(training.get_xdata()) == digits_model.classifier_.n_iter_
     display = EvidenceDisplay.from_estimator(digits_model, digits[2][0], 7)
     assert (display.ax_.get_title(), display.evidence.values.shape) == ("Evidence for\n7", (8, 8))
+
+
+def shape_of(image):
+    left, right, bottom, top = image.get_extent()
+    return (right - left) / (bottom - top)
+
+
+@pytest.fixture(scope="module")
+def strips():
+    """Return wide images, and whether each has stripes at its left end, and at its right."""
+    rng, tags = np.random.default_rng(0), np.arange(80)[:, None] // [1, 2] % 2
+    X = rng.normal(100, 10, (80, 12, 48))
+    X[:, ::2, :8] += 80 * tags[:, :1, None]
+    X[:, ::2, -8:] += 80 * tags[:, 1:, None]
+    return X, tags
+
+
+def fitted(kind, X, y):
+    encoder = PatchEncoder(40, patch_size=(3, 5), grid_shape=6)
+    return kind(encoder, random_state=0).fit(X, y)
+
+
+def test_shared_maps_are_drawn_once_in_the_shape_of_the_images(strips):
+    model = fitted(ImageClassifier, strips[0], strips[1][:, 0])
+    display = PoolingMapDisplay.from_estimator(model)
+    maps = [image for image in display.ax_.images if image.get_array().ndim == 2]
+    assert_allclose([image.get_array() for image in maps], model.classifier_.shared_maps_)
+    assert (display.ax_.get_title(), shape_of(maps[0])) == ("Every channel is pooled alike", 4)
+    assert LossCurveDisplay.from_estimator(model).ax_.get_xlabel() == "Step of the shared maps"
+    one = PoolingMapDisplay.from_estimator(model, channels=[0])
+    assert one.ax_.get_title().startswith("Channel, its atom,")
+
+    change = RegionChangeDisplay.from_estimator(model)
+    start, learned, moved = np.reshape([ax.images[0].get_array() for ax in change.axes_], (3, -1))
+    assert_allclose(start + moved, learned, atol=1e-5)
+    assert abs(moved).max() > 0.1
+    assert change.figure_.get_suptitle().endswith("alike in all channels")
+    assert shape_of(change.axes_[0].images[0]) == 4
+
+
+def test_regions_that_stayed_and_channels_that_went_their_own_way():
+    frozen = LearnedPoolingClassifier(freeze_regions=True).fit(*planted_maps(40, side=4))
+    assert "stayed" in RegionChangeDisplay.from_estimator(frozen).figure_.get_suptitle()
+    start = np.full((16, 4, 4, 1), 0.5)
+    learned = start.repeat(1600, axis=3)
+    learned[0, 1, 2, 1234] = 1
+    axes = RegionChangeDisplay(start, learned).plot().axes_
+    assert [ax.get_ylabel() for ax in axes[::9]][2:] == ["Change", "Change in\nchannel 1234"]
+    assert axes[27].images[0].get_array()[1, 2] == 0.5
+    with pytest.raises(ValueError, match="began with"):
+        RegionChangeDisplay.from_estimator(FixedPooling().fit(np.ones((1, 2, 2))))
+
+
+@pytest.mark.parametrize(("n_regions", "aspect"), [(1, 0.1), (4, 1), (4, 20), (9, 20)])
+def test_maps_fit_on_a_page(n_regions, aspect):
+    weights = np.random.default_rng(0).random((n_regions, 3, 3, 24))
+    display = PoolingMapDisplay(weights, 1500 + np.arange(24), aspect=aspect).plot()
+    assert display.figure_.get_figwidth() < 14
+
+
+@pytest.mark.parametrize(("side", "title"), [(6, "1,600 atoms"), (35, "229 of 1,600 atoms")])
+def test_no_atom_is_drawn_smaller_than_it_is(side, title):
+    display = DictionaryDisplay(np.zeros((1600, side, side, 3))).plot()
+    assert display.ax_.get_title().startswith(title)
+    assert display.ax_.images[0].get_array().shape[1] < 100 * display.figure_.get_figwidth()
+
+
+@pytest.mark.parametrize("kind", [ImageClassifier, ImageRegressor])
+def test_the_evidence_of_each_tag_or_number_lies_at_its_end(strips, kind):
+    X, tags = strips
+    model = fitted(kind, X, tags)
+    display = ClassEvidenceDisplay.from_estimator(model, X, tags, n_images=6)
+    (left_mean, left), (_, right) = display.means
+    assert left.values.sum(axis=0).argmax() < 12
+    assert right.values.sum(axis=0).argmax() >= 36
+    assert left_mean[::2, :8].mean() > left_mean[1::2, :8].mean() + 0.3
+    wrong = tags.copy()
+    wrong[5, 1] = 1
+    mistakes = MistakesDisplay.from_estimator(model, X, wrong)
+    assert mistakes.indices[0] == 5
+    assert mistakes.captions[0].startswith("1\n")
+
+
+def test_classes_without_images_have_no_panel(digits, digits_model):
+    X, y = (a[np.isin(digits[3], (3, 8))] for a in digits[2:])
+    display = ClassEvidenceDisplay.from_estimator(digits_model, X, y, n_images=2)
+    assert [evidence.label for _, evidence in display.means] == [3, 8]
+    with pytest.raises(ValueError, match="None of these images"):
+        ClassEvidenceDisplay.from_estimator(digits_model, X, y + 20)
+
+
+def test_mistakes_in_tags_and_numbers():
+    X = np.ones((3, 4, 4))
+    probabilities = np.array([[0.9, 0.7], [0.1, 0.1], [0.2, 0.6]])
+    tags = MistakesDisplay.from_tags(X, [[1, 0], [1, 0], [0, 1]], probabilities, "ab")
+    assert tags.captions == ["a\ntagged, but 10%\n#1", "b\nnot tagged, but 70%\n#0"]
+    y = np.array([[10_000, 1000.1], [20_000, 1000.2], [30_000, 1000.3]])
+    numbers = MistakesDisplay.from_numbers(X, y, y + [[500, 0], [0, 0.1], [0, 0]], "ab")
+    assert numbers.captions == ["b\n1,000.2000 as 1,000.3000\n#1", "a\n10,000 as 10,500\n#0"]
+    none = MistakesDisplay.from_numbers(X, y, y, "ab")
+    assert [text.get_text() for text in none.ax_.texts] == ["No mistakes"]
+
+
+@pytest.mark.parametrize(("width", "folder", "inches"), [(8, "", 1.6), (64, "first_batch/", 5)])
+def test_mistakes_name_their_files_and_wide_ones_get_room(tmp_path, width, folder, inches):
+    path = tmp_path / "first_batch" / "$^^$ camera 0012.png"
+    path.parent.mkdir()
+    Image.new("L", (width, 8)).save(path)
+    display = MistakesDisplay.from_probabilities([path], ["a"], np.array([[0, 1.0]]), ["a", "b"])
+    display.figure_.canvas.draw()
+    assert display.captions == [f"a\nas b, 100%\n{folder}{path.name}"]
+    assert np.diff(display.ax_.images[0].get_extent()[:2]) > inches
