@@ -216,7 +216,7 @@ def test_mistakes_in_tags_and_numbers():
     tags = MistakesDisplay.from_tags(X, [[1, 0], [1, 0], [0, 1]], probabilities, "ab")
     assert tags.captions == ["a\ntagged, but 10%\n#1", "b\nnot tagged, but 70%\n#0"]
     y = np.array([[10_000, 1000.1], [20_000, 1000.2], [30_000, 1000.3]])
-    numbers = MistakesDisplay.from_numbers(X, y, y + [[500, 0], [0, 0.1], [0, 0]], "ab")
+    numbers = MistakesDisplay.from_numbers(X, y, y + np.eye(3, 2) * [500, 0.1], "ab")
     assert numbers.captions == ["b\n1,000.2000 as 1,000.3000\n#1", "a\n10,000 as 10,500\n#0"]
     none = MistakesDisplay.from_numbers(X, y, y, "ab")
     assert [text.get_text() for text in none.ax_.texts] == ["No mistakes"]
