@@ -142,6 +142,7 @@ def _evidence(outcome: Outcome) -> Iterator[_Section]:
 
 def _mistakes(outcome: Outcome) -> _Section:
     judged, images, kind = outcome.judged, outcome.images, plotting.MistakesDisplay
+    plot: Callable[..., plotting.MistakesDisplay]
     if isinstance(judged, JudgedClasses):
         plot, told = kind.from_probabilities, "The true class, and what it was taken for."
     elif isinstance(judged, JudgedLabels):
@@ -169,11 +170,10 @@ def _decisions(outcome: Outcome, judged: JudgedLabels) -> Iterator[_Section]:
         + _first_of(len(outcome.seen)),
         plotting.ThresholdDisplay.from_judged(judged, shown, outcome.recall).figure_,
     )
-    use = "and name its class with <code>--positive</code>" if single else "for all tags at once"
     yield _Section(
         f"Thresholds for a recall of {recall}",
-        f"Pass one to <code>learnpool predict --threshold</code>, {use}. New images may fall "
-        "anywhere in the recall's interval.",
+        "Pass one to <code>learnpool predict --threshold</code>, and name its label with "
+        "<code>--positive</code>. New images may fall anywhere in the recall's interval.",
         below=_of_outputs(outcome.thresholds()),
     )
     yield _Section(

@@ -1,6 +1,6 @@
 """Single images: the most confident mistakes, and the evidence for a class."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -66,6 +66,7 @@ class MistakesDisplay:
         cls, estimator: Any, X: Any, y: Any, *, n_images: int = 18, ax: Any = None
     ) -> Self:
         """Plot the most confident wrong labels for ``X``, or the numbers that are furthest off."""
+        plot: Callable[..., Self]
         if is_regressor(estimator):
             plot, outputs, names = cls.from_numbers, estimator.predict(X), estimator.target_names_
         else:

@@ -52,7 +52,7 @@ def test_each_target_has_its_sections_and_a_wrong_label_its_path(target, heading
     assert re.findall("<h2>(.*?)</h2>", page)[: len(headings + PICTURES)] == headings + PICTURES
     assert re.search(r"<th>Mistake</th></tr>\n<tr><td>(.*?)</td>", page)[1] == escape(paths[7])
     assert (f"<td>{escape(NAME)}</td>" in page, "<i>" in page) == (True, False)
-    assert ("--positive" in page) == (target == "classes")
+    assert ("--positive" in page) == (target != "numbers")
 
 
 def test_many_classes_are_all_listed_and_the_first_are_drawn(tmp_path):
