@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from scipy.ndimage import uniform_filter
 from sklearn.base import is_regressor
 
 from learnpool._utils.validation import check_count
@@ -173,9 +174,11 @@ class EvidenceDisplay:
         """Draw on ``ax``, or on a new figure."""
         ax, values = new_axes(ax, (4.5, 4.5)), self.evidence.values
         extent = (-0.5, values.shape[1] - 0.5, values.shape[0] - 0.5, -0.5)
-        reach = np.abs(values).max() or 1.0
+        # The edge of a padded image holds the padding's evidence, and would outshine the rest.
+        window = [max(1, side // 10) for side in values.shape]
+        reach = uniform_filter(np.abs(values), window, mode="constant").max() or 1.0
         ax.imshow(self.image.mean(axis=2), cmap="gray", vmin=0, vmax=1, extent=extent)
-        opacity = 0.75 * np.abs(values) / reach
+        opacity = 0.75 * np.minimum(np.abs(values) / reach, 1)
         ax.imshow(np.sign(values), cmap="bwr", vmin=-1, vmax=1, alpha=opacity, extent=extent)
         ax.set_title(f"Evidence for\n{short(self.evidence.label)}", size=9, **PLAIN)
         ax.set_axis_off()

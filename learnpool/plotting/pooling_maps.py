@@ -137,7 +137,7 @@ class PoolingMapDisplay:
         n_lines = -(-n_shown // int(np.clip(wanted, 1, n_shown)))
         width, height = max(-(-n_shown // n_lines) * entry, least), n_lines * (1 + _GAP)
         zoom = min(_LARGEST_SHARED, width / (n_regions * (tile + _GAP)))
-        top = _GAP + (0 if self.shared is None else zoom + 1)
+        top = _GAP + (0 if self.shared is None else zoom + 1 + alike / 2)
         size = (_INCHES_PER_TILE * width + 1.2, max(_INCHES_PER_TILE * (height + top) + 0.6, 2))
         ax = new_axes(ax, size)
 
@@ -156,6 +156,8 @@ class PoolingMapDisplay:
             image = draw(
                 self.shared, (width - zoom * n_regions * (tile + _GAP)) / 2, 0.7 - top, zoom
             )
+        if alike:
+            ax.text(0, -0.2, "The channels that weigh most", size=9)
         for index, label in enumerate(labels):
             x, y = index // n_lines * entry, index % n_lines * (1 + _GAP)
             ax.text(

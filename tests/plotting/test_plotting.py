@@ -14,6 +14,7 @@ from learnpool import (
     PatchEncoder,
     PoolingMapDisplay,
 )
+from learnpool.evaluation.evidence import Evidence
 from learnpool.plotting import (
     ClassEvidenceDisplay,
     ConfusionDisplay,
@@ -200,6 +201,14 @@ def test_the_evidence_of_each_tag_or_number_lies_at_its_end(strips, kind):
     mistakes = MistakesDisplay.from_estimator(model, X, wrong)
     assert mistakes.indices[0] == 5
     assert mistakes.captions[0].startswith("1\n")
+
+
+def test_the_evidence_of_padding_does_not_hide_the_rest():
+    values = np.ones((100, 160))
+    values[[0, -1]] = 20
+    display = EvidenceDisplay(np.ones((100, 160, 3)), Evidence(values, 0, "a")).plot()
+    opacity = display.ax_.images[1].get_alpha()
+    assert 0.2 < opacity[50, 80] < opacity[0, 80] < 1
 
 
 def test_classes_without_images_have_no_panel(digits, digits_model):
