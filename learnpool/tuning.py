@@ -38,6 +38,9 @@ They are for no, one and more mixing layers, which fit the training images ever 
 ALPHA_CLASSES = 10
 """Those are for so many classes. With fewer images than features, the final one falls as classes
 grow: two classes gain a point, and a hundred gain two."""
+EVEN_ENOUGH = 0.5
+"""Below this evenness, as with a class of under 15% beside one other, the penalty falls in
+proportion and is searched on however few images. The usual one would cost that class's recall."""
 ALPHA_NUMBERS = (5.0, 50.0)
 """The factor for standardised numbers, whose loss is steeper, with many images and with few."""
 RIDGE_RANGE, MOST_IMAGES_TO_LEAVE_OUT = (0.003, 30), 1500

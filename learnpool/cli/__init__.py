@@ -185,6 +185,9 @@ def fit_command(
 ) -> None:
     """Fit a model to your own images, and report how it does on some that it has not seen."""
     image_size = _parse_size(size)
+    if target and more_targets and not data.is_file() and Path(more_targets[-1]).is_file():
+        # The table came last, so the second column took its place.
+        data, more_targets = Path(more_targets[-1]), [str(data), *more_targets[:-1]]
     if more_targets and not target:
         raise ValueError(f"fit takes one folder or table, but also got {more_targets[0]}.")
     if not data.exists():

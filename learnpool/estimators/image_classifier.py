@@ -31,8 +31,8 @@ class ImageClassifier(Classifying, ImageModel):
         For a classifier that has none.
     image_size : "auto", int or (int, int)
         The (height, width) that files are resized to, or the longer side. "auto" is their median
-        size, shrunk to the area of 160x160 for the default encoder, and 256x256 for others. Arrays
-        are fitted as they are.
+        size, shrunk to the area of 256x256, or of 160x160 for the default encoder on more than
+        1,500 files. Arrays are fitted as they are.
     aspect : {"auto", "stretch", "keep"}
         Whether files are stretched, or keep their shape and are padded with their edges. "auto"
         keeps shapes that vary widely, unless ``image_size`` gives both sides.

@@ -114,7 +114,8 @@ def fit_model(job: Job, recipe: Recipe, data: TrainingSet) -> Fitted:
     calibrates = (stops or automatic) if recipe.calibrate == "auto" else recipe.calibrate
     # A mixing layer gains more from the validation images than its classifier's penalty does.
     search = automatic and (recipe.early_stopping or not recipe.depth) and data.can_choose
-    search = search and data.n_validation >= tuning.FEWEST_TO_SEARCH
+    uneven = data.targets.evenness < tuning.EVEN_ENOUGH
+    search = search and (uneven or data.n_validation >= tuning.FEWEST_TO_SEARCH)
     recipe = replace(recipe, early_stopping=stops and data.can_choose)
     if not (search or recipe.early_stopping):
         data = data.with_validation(tuning.JUDGED_IMAGES if calibrates else 0, recipe.seed)

@@ -56,6 +56,7 @@ class Recipe:
         given = self.final_alpha if at_end else self.alpha
         depth = self.depth * self.trains  # Another model's layers have not seen these images.
         factor = tuning.ALPHAS[min(depth, 2)][at_end]
+        factor *= min(1, targets.evenness / tuning.EVEN_ENOUGH)
         factor *= targets.penalty_factor(at_end and not depth and n_images < n_features)
         return float(factor * n_features**0.5 / n_images if given == "auto" else given)
 

@@ -68,7 +68,7 @@ def test_a_wrong_label_can_be_traced_and_a_threshold_applied(learnpool, capsys, 
 
 def test_tags(learnpool, capsys):
     table = write_cells()
-    assert learnpool("fit", "labels.csv", "--target", "crack", "=spot", "--folds", "1") == 0
+    assert learnpool("fit", "--folds", "1", "--target", "crack", "=spot", "labels.csv") == 0
     assert "Mean average precision 100.0%" in capsys.readouterr().out
     assert learnpool("predict", "model.npz", *table.path[:4], "--evidence", "why") == 0
     assert printed(capsys)[["crack", "'=spot"]].to_numpy().tolist() == [

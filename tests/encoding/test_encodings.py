@@ -6,7 +6,7 @@ import reference
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.decomposition import sparse_encode
 
-from learnpool import ImageClassifier, PatchEncoder, load, save
+from learnpool import ImageClassifier, LearnedPoolingClassifier, PatchEncoder, load, save
 from learnpool.backends import to_numpy
 from learnpool.encoding import OMP, OMP1, Encoding, Lasso, SoftThreshold, SparseCoding
 from learnpool.encoding.dictionaries import DICTIONARIES
@@ -50,10 +50,8 @@ def test_any_pair_learns_digits_and_survives_flat_images(digits, tmp_path, dicti
     encoder = PatchEncoder(
         12, patch_size=3, prepool=1, n_patches=3000, dictionary=dictionary, encoding=encoding
     )
-    save(
-        ImageClassifier(encoder, random_state=0).fit(digits[0][:500], digits[1][:500]),
-        tmp_path / "model",
-    )
+    model = ImageClassifier(encoder, LearnedPoolingClassifier(calibrate=False), random_state=0)
+    save(model.fit(digits[0][:500], digits[1][:500]), tmp_path / "model")
     assert load(tmp_path / "model").score(*digits[2:]) > 0.8
     assert np.isfinite(encoder.fit_transform(np.ones((2, 5, 5)))).all()
 

@@ -30,7 +30,11 @@ def test_each_split_holds_every_channel_once(n_channels, size):
         assert_array_equal(np.sort(split[split >= 0]), np.arange(n_channels))
 
 
-def test_a_group_ignores_the_other_groups_channels():
+def test_a_group_ignores_the_other_groups_channels(monkeypatch):
+    # Maps are ordered by their content, and the two fits must draw the same batches.
+    monkeypatch.setattr(
+        "learnpool.estimators.samples.content_keys", lambda X: np.zeros(len(X), "u8")
+    )
     changed = np.concatenate([X[::-1, ..., :4], X[..., 4:]], axis=3)
     first, second = fit().pooling_weights_, fit(changed).pooling_weights_
     assert_array_equal(first[..., 4:], second[..., 4:])

@@ -125,7 +125,7 @@ def test_a_rare_class_is_still_found(digits):
     X, y = np.concatenate(digits[::2]), np.concatenate(digits[1::2]) == 6
     rare = np.random.default_rng(0).permutation(np.flatnonzero(y))
     train = np.r_[np.flatnonzero(~y)[:900], rare[:5]]
-    assert ImageClassifier(random_state=0).fit(X[train], y[train]).predict(X[rare[5:]]).mean() > 0.5
+    assert ImageClassifier(random_state=0).fit(X[train], y[train]).predict(X[rare[5:]]).mean() > 0.6
 
 
 def test_nothing_is_chosen_without_a_class():

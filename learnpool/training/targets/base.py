@@ -64,6 +64,11 @@ class Targets(ABC):
         """(n,) or (n, outputs): the weights of the images and of their classes together."""
         return self.weights
 
+    @property
+    def evenness(self) -> float:
+        """The labels' variance, as a share of that of equally common ones."""
+        return 1.0
+
     def centred(self) -> Array:
         """Return (n, outputs): the targets as numbers of mean 0, for least squares."""
         return self.values - np.average(self.values, axis=0, weights=self.weights)

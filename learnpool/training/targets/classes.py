@@ -49,6 +49,11 @@ class Classes(Targets):
     def loss_weights(self) -> Array:
         return self.weights * self.class_weights[self.values]
 
+    @property
+    def evenness(self) -> float:
+        mass = np.bincount(self.values, self.loss_weights, len(self.names)) + 0.5
+        return float((1 - ((mass / mass.sum()) ** 2).sum()) / (1 - 1 / len(mass)))
+
     def attributes(self) -> dict[str, Any]:
         return {"classes_": self.names, "multilabel_": False}
 

@@ -47,6 +47,11 @@ class Tags(Targets):
     def loss_weights(self) -> Array:
         return self.weights[:, None] * np.where(self.values, *self.class_weights[::-1])
 
+    @property
+    def evenness(self) -> float:
+        shares = expit(self.prior())
+        return float(np.mean(4 * shares * (1 - shares)))
+
     def attributes(self) -> dict[str, Any]:
         return {"classes_": self.names, "multilabel_": True}
 
