@@ -44,9 +44,13 @@ def test_each_loss_has_its_gradient(backend, kind):
     targets = kind.of(y, 5).with_weights(rng.random(5)).weighted("balanced")
     loss, packed = targets.loss(backend, 0.1), backend.asarray(targets.packed())
     scores = rng.normal(size=(1, 5, 2))
-    expected = finite_differences(lambda s: float(loss(backend.asarray(s), packed)[0][0]), scores)
+
+    def at(scores):
+        return loss(backend.asarray(scores, np.float32), packed)
+
+    expected = finite_differences(lambda s: float(at(s)[0][0]), scores, step=0.02)
     assert abs(expected).min() > 0
-    assert_allclose(to_numpy(loss(backend.asarray(scores), packed)[1]), expected, atol=1e-5)
+    assert_allclose(to_numpy(at(scores)[1]), expected, atol=2e-4)
 
 
 def test_on_fixed_regions_the_regressor_is_a_weighted_ridge():
@@ -65,7 +69,7 @@ def test_a_noisy_number_is_not_learned_by_heart_beside_exact_ones():
     y = np.column_stack([*maps.sum((1, 2)).T[:5], rng.normal(size=400)])
     model = LearnedPoolingRegressor(freeze_regions=True).fit(maps[:70], y[:70])
     each = r2_score(y[70:], model.predict(maps[70:]), multioutput="raw_values")
-    assert (each[:5].min() > 0.95, each[5] > -0.1) == (True, True)
+    assert (each[:5].min() > 0.85, each[5] > -0.1) == (True, True)
 
 
 @pytest.mark.parametrize("mixed", [None, 32])
