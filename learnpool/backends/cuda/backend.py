@@ -42,8 +42,10 @@ def usable_gpu() -> str:
     try:
         name = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())["name"]
         module(kernel_source()).compile()
-        square = cupy.ones((2, 2), np.float32)
-        cupy.linalg.eigh(blas.product(cupy, square, square))
+        wide = cupy.arange(6, dtype=np.float32).reshape(2, 3)
+        if float((square := blas.product(cupy, wide, wide.T))[0, 1]) != 14:
+            raise ArithmeticError("cuBLAS gives wrong products.")
+        cupy.linalg.eigh(square)
     except Exception as error:  # The runtime, the driver and NVRTC share no class of error.
         raise GpuUnavailableError(
             f"CuPy is installed but cannot use a GPU: {first_line(error)}"
