@@ -32,7 +32,7 @@ class FixedPooling(ClassNamePrefixFeaturesOutMixin, TransformerMixin, HasParts):
     layout : str or array (regions, rows, cols[, channels])
         "whole"; "grid" of ``n_regions`` cells; "quadrants"; "pyramid" of 1x1, 2x2 and 4x4 cells;
         "soft", a grid of Gaussians whose sigma is half a cell; "random", with weights from
-        N(0.5, 0.1); or weights in [0, 1].
+        N(0.5, 0.1); or weights in [0, 1], which are resampled if their grid is another.
     pooling : str or PoolingFunction
         As in ``LearnedPoolingClassifier``. Nothing is trained here.
     n_regions : int

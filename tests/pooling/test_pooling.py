@@ -52,7 +52,7 @@ def test_a_low_weight_does_not_win_a_maximum_of_negative_codes():
     assert_allclose(pooled, [[-1], [-3]])
 
 
-@pytest.mark.parametrize("layout", ["ring", np.ones((2, 8, 11)), np.full((2, 8, 12), 1.5)])
+@pytest.mark.parametrize("layout", ["ring", np.ones((2, 8)), np.full((2, 8, 12), 1.5)])
 def test_bad_layouts_are_named(maps, layout):
     with pytest.raises(ValueError, match="layout must"):
         FixedPooling(layout).fit(maps)
