@@ -32,7 +32,7 @@ floors: $(VENV)/.installed-test
 # The tests and the timings on a card, in an environment that has only one version of CUDA.
 gpu:
 	$(PYTHON) -m venv $(GPU)
-	$(GPU)/bin/pip install --quiet --editable ".[cuda$(CUDA),test,torch]"
+	$(GPU)/bin/pip install --quiet --editable ".[cuda$(CUDA),test,torch,onnx]"
 	$(GPU)/bin/pytest --gpu
 	$(GPU)/bin/python benchmarks/gpu.py
 
@@ -44,5 +44,5 @@ $(VENV)/.installed: setup.cfg | $(BIN)/python
 	touch $@
 
 $(VENV)/.installed-test: setup.cfg | $(BIN)/python
-	$(BIN)/pip install --quiet --editable ".[test,torch]"
+	$(BIN)/pip install --quiet --editable ".[test,torch,onnx]"
 	touch $@ $(VENV)/.installed

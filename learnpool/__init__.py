@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from learnpool.evaluation.evidence import evidence_map
     from learnpool.evaluation.presets import preset
     from learnpool.evaluation.repeated_splits import compare_on_splits, random_splits
+    from learnpool.io.export import export_onnx
     from learnpool.io.model_files import load, save
     from learnpool.plotting import PoolingMapDisplay
     from learnpool.pooling import FixedPooling
@@ -45,6 +46,7 @@ _HOMES = {
     "compare_on_splits": "evaluation.repeated_splits",
     "estimate": "evaluation.estimates",
     "evidence_map": "evaluation.evidence",
+    "export_onnx": "io.export",
     "load": "io.model_files",
     "preset": "evaluation.presets",
     "random_splits": "evaluation.repeated_splits",
@@ -56,7 +58,7 @@ __all__ = [*_HOMES]
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(import_module(f"learnpool.{_HOMES[name]}"), name)
-    if name in ("datasets", "encoding", "plotting", "pooling", "training"):
+    if name in ("datasets", "encoding", "plotting", "pooling", "torch", "training"):
         return import_module(f"learnpool.{name}")
     raise AttributeError(f"module 'learnpool' has no attribute {name!r}")
 

@@ -9,6 +9,10 @@ class GpuUnavailableError(RuntimeError):
     """CuPy is missing, or cannot use a GPU."""
 
 
+class MissingExtraError(ImportError):
+    """The packages of one of the extras are not installed."""
+
+
 class NetworkUnavailableError(RuntimeError):
     """PyTorch or timm is missing, or a network's weights cannot be had."""
 

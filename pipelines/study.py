@@ -31,6 +31,7 @@ SECTIONS = (
     "codes",
     "sports",
     "pooling_functions",
+    "networks",
     "mixing",
     "calibration",
 )
@@ -226,8 +227,11 @@ class Study:
         _write(page, INTRODUCTION + QUICK_WARNING * self.quick + body)
 
 
-def main(section, build):
-    """Run one script's ``build(study)``, and publish the Markdown that it returns."""
+def main(section, build, **options):
+    """Run one script's ``build(study, **options)``, and publish the Markdown that it returns.
+
+    Each option is its default and its help.
+    """
     parser = argparse.ArgumentParser(description=build.__doc__)
     parser.add_argument("--quick", action="store_true", help="try the script on digits, in seconds")
     parser.add_argument("--data", help="the folder that holds the data sets")
@@ -238,10 +242,12 @@ def main(section, build):
     )
     if section in PUBLISHED_IN_PART:
         parser.add_argument("--so-far", action="store_true", help="publish only the finished runs")
+    for name, (default, text) in options.items():
+        parser.add_argument(f"--{name}", type=type(default), default=default, help=text)
     args = parser.parse_args()
     out = args.out or ROOT / ("runs/quick" if args.quick else "docs")
     Path(args.work).mkdir(parents=True, exist_ok=True)
     study = Study(
         out, args.work, args.quick, args.data, args.photographs, "so_far" in args and args.so_far
     )
-    study.publish(section, build(study))
+    study.publish(section, build(study, **{name: getattr(args, name) for name in options}))

@@ -86,13 +86,12 @@ def averages(paths):
 def fit_probe(features, y, groups):
     folds = StratifiedKFold(3, shuffle=True, random_state=0) if groups is None else GroupKFold(4)
     regression = LogisticRegressionCV(
-        Cs=np.logspace(-3, 1, 5),
+        alphas=np.logspace(3, -1, 5),
         cv=list(folds.split(features, y, groups)),
         scoring="balanced_accuracy",
         class_weight="balanced",
         max_iter=500,
         l1_ratios=(0,),
-        use_legacy_attributes=False,
     )
     # On problems this small, NumPy's and SciPy's threads only get in each other's way.
     with threadpool_limits(1):
@@ -101,6 +100,8 @@ def fit_probe(features, y, groups):
 
 def probes(paths, y, groups, splits):
     """Return the balanced accuracy of each layer's probe in each split."""
+
+    y = np.unique(y, return_inverse=True)[1]  # With class weights, the probe takes no text.
 
     def score(X, train, test):
         probe = fit_probe(X[train], y[train], None if groups is None else groups[train])
@@ -111,8 +112,10 @@ def probes(paths, y, groups, splits):
 
 
 def seconds(paths, y):
-    """Time the three fits from files, one after another. Kernels and weights are loaded first."""
+    """Time the network alone, and the three fits from files, once all has been loaded."""
+    y = np.unique(y, return_inverse=True)[1]
     fits = [
+        lambda X, _: averages(X),
         lambda X, y: fit_probe(averages(X)[1], y, None),
         *(default_model(network).fit for network in (None, RESNET)),
     ]
@@ -158,12 +161,13 @@ def time_row(study, name):
     paths, y, _, [(train, _)] = load(study, name)
     if not (runs := study.finished(([name, "seconds"], partial(seconds, paths[train], y[train])))):
         return [f"`{name}`"]
-    probe, *fits = runs[0]
-    return [f"`{name}`", f"{probe:.0f} s", *(f"{s:.0f} s, {s / probe:.2f}x" for s in fits)]
+    network, probe, *fits = runs[0]
+    ours = (f"{s:.0f} s, {s / probe:.2f}x" for s in fits)
+    return [f"`{name}`", f"{probe:.0f} s", f"{network:.0f} s", *ours]
 
 
 def build(study):
-    """Score and time the defaults on real tasks. Needs the torch extra, and scikit-learn 1.8."""
+    """Score and time the defaults on real tasks. Needs the torch extra."""
     times = [time_row(study, name) for name in (() if study.quick else TIMED)]
     tasks = TASKS[: 1 if study.quick else None]
     header = ["Model", *(f"`{name}`" for name in tasks), "Mean"]
@@ -181,7 +185,7 @@ and a cross-validated penalty. Sampling alone moves a figure by about 0.8 on `ca
 The time of `fit`, from files, beside that of layer 4's probe in the same run. Ours includes the
 trial and calibration. All ran on {processor()}.
 
-{measured(["Task", "Probe", "From scratch", "On ResNet-18"], times)}"""
+{measured(["Task", "Probe", "Its network alone", "From scratch", "On ResNet-18"], times)}"""
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 import re
 import shlex
 import shutil
+import subprocess
 import sys
 import types
 from pathlib import Path
@@ -88,6 +89,27 @@ def test_the_photographs_page_runs(tmp_path, monkeypatch, capsys):
     assert not names["alarms"][0]
     shutil.rmtree("weights")
     assert learnpool.load("network.npz").score(names["paths"], names["y"]) > 0.9
+
+
+def test_the_pytorch_page_runs(tmp_path, monkeypatch):
+    page = "docs/pytorch.md"
+    monkeypatch.chdir(tmp_path)
+    stripes(tmp_path / "photos", n=10)
+    paths, y = datasets.load_image_folder("photos", return_X_y=True, named=True)
+    model = learnpool.ImageClassifier(image_size=(20, 24), aspect="keep", random_state=0)
+    learnpool.save(model.set_params(encoder__n_components=8).fit(paths, y), "model.npz")
+    Image.open(paths[0]).resize((45, 70)).save("new.png")
+    assert not app(shlex.split(blocks_of(page, "sh"))[1:], standalone_mode=False)
+    program, start, prediction = blocks_of(page, "python").partition("import json")
+    exec(program, {})
+    plt.close("all")
+    absent = "import sys; sys.modules |= dict.fromkeys(['learnpool', 'torch', 'onnx', 'scipy'])\n"
+    printed = subprocess.check_output(
+        [sys.executable, "-c", absent + start + prediction], text=True
+    )
+    label, probability = printed.split()
+    assert label == model.predict(["new.png"])[0]
+    assert float(probability) == pytest.approx(model.predict_proba(["new.png"]).max(), abs=0.005)
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -25,6 +25,7 @@ def test_every_script_writes_its_section_and_resumes(study, tmp_path, monkeypatc
     assert all(text in page for text in ("Quick mode", "(80.02)", "(73.96)", "(52.86)", "±"))
     assert {path.name for path in tmp_path.glob("figures/*")} == {
         "dictionary_size.png",
+        "networks.png",
         "penalties.png",
         "pooling_functions.png",
     }

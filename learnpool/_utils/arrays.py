@@ -1,12 +1,12 @@
 """Telling host arrays from device arrays."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from learnpool.errors import GpuUnavailableError
 
-Array: TypeAlias = Any
+type Array = Any
 """A NumPy or CuPy array."""
 
 _DLPACK_CUDA, _DLPACK_CUDA_MANAGED = 2, 13

@@ -3,14 +3,12 @@
 import math
 from collections.abc import Collection, Mapping
 from numbers import Integral, Real
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from sklearn.utils import check_array, check_random_state
 
 from learnpool._utils.arrays import Array, on_gpu, readable, to_cupy, to_numpy
-
-Part = TypeVar("Part")
 
 # Pooling runs in float32, and needs room for sums and squares.
 _LARGEST_CODE = 1e18
@@ -69,7 +67,7 @@ def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}.")
 
 
-def choose_part(name: str, value: Any, base: type, named: Mapping[str, type[Part]]) -> Part:
+def choose_part[Part](name: str, value: Any, base: type, named: Mapping[str, type[Part]]) -> Part:
     """Return ``value`` if it is an instance of ``base``, or else the part that it names."""
     if isinstance(value, base):
         return value  # type: ignore[return-value]

@@ -4,15 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from learnpool._utils.arrays import Array
 from learnpool.backends.formulas.window_program import Program
 
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 Pair = tuple[int, int]
 """Down, and then across."""
 
@@ -129,10 +127,12 @@ class Backend(ABC):
         """Wait until queued work is done."""
 
     @abstractmethod
-    def map(self, function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+    def map[Task, Result](
+        self, function: Callable[[Task], Result], tasks: Sequence[Task]
+    ) -> list[Result]:
         """Run independent tasks, and return their results in order."""
 
-    def map_on_host(
+    def map_on_host[Task, Result](
         self, function: Callable[[Task], Result], tasks: Sequence[Task]
     ) -> list[Result]:
         """``map`` tasks that never touch a GPU."""

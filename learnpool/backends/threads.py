@@ -7,14 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import cache
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 import joblib
 import scipy.linalg  # noqa: F401  Its BLAS must be loaded before the libraries are listed.
 from threadpoolctl import OpenBLASController, ThreadpoolController
-
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 
 
 @cache
@@ -98,7 +95,9 @@ class Team:
                 job()
                 del job  # It holds on to its arrays.
 
-    def map(self, function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+    def map[Task, Result](
+        self, function: Callable[[Task], Result], tasks: Sequence[Task]
+    ) -> list[Result]:
         """Return ``function(task)`` for each task. An error or Ctrl-C drops the waiting tasks."""
         n_helpers = min(self.available, len(tasks)) - 1
         if n_helpers < 1:

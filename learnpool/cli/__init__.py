@@ -22,7 +22,7 @@ from learnpool.cli.outputs import (
     run_folder,
     staged,
 )
-from learnpool.errors import GpuUnavailableError, NetworkUnavailableError
+from learnpool.errors import GpuUnavailableError, MissingExtraError, NetworkUnavailableError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -268,6 +268,26 @@ def plot(
         plot_maps(model, staging)
 
 
+@app.command()
+def export(
+    model: Path,
+    out: Annotated[Path, typer.Option(help="The ONNX file.")] = Path("model.onnx"),
+    check: Annotated[
+        list[Path] | None,
+        typer.Option(help="An image, or a folder of them, to compare on. Default: made-up images."),
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a model as ONNX, once ONNX Runtime agrees with it."""
+    if out.exists() and model.exists() and out.samefile(model):
+        raise ValueError(f"--out {out} is the model itself. Choose another name.")
+    with staged([out], overwrite) as (staging,):
+        from learnpool.cli.predict import export_model
+
+        difference = export_model(model, staging, check)
+    print(f"Wrote {printable(str(out))}. ONNX Runtime differs by at most {difference:.1e}.")
+
+
 def main() -> None:
     """Run the command, and give a user's mistake one line."""
     os.environ["MPLBACKEND"] = "agg"
@@ -281,6 +301,7 @@ def main() -> None:
         FloatingPointError,
         GpuUnavailableError,
         MemoryError,
+        MissingExtraError,
         NetworkUnavailableError,
         OSError,
         ValueError,

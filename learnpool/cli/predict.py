@@ -1,4 +1,4 @@
-"""``learnpool predict`` and ``learnpool plot``: using a saved model."""
+"""``learnpool predict``, ``plot`` and ``export``: using a saved model."""
 
 import sys
 from collections.abc import Sequence
@@ -14,6 +14,7 @@ from learnpool.datasets.image_files import image_sizes
 from learnpool.errors import DataError
 from learnpool.estimators.image_model import ImageModel
 from learnpool.evaluation.evidence import evidence_maps
+from learnpool.io.export import export_onnx
 from learnpool.io.model_files import load
 
 # Enough to repay preparing the encoder, and few enough that rows keep coming.
@@ -26,6 +27,16 @@ def image_model(path: Path, device: str) -> ImageModel:
     if not isinstance(model := load(path), ImageModel):
         raise ValueError(f"{path} holds a {type(model).__name__}, which takes no images.")
     return model.set_params(device=device, verbose=0)
+
+
+def _files(paths: Sequence[Path]) -> list[Path]:
+    files = []
+    for path in paths:
+        if not (found := find_images(path) if path.is_dir() else [path]):
+            raise DataError(f"{path} holds no images.")
+        files += found
+    image_sizes(files)
+    return files
 
 
 def _picture_paths(folder: Path, files: Sequence[Path], overwrite: bool) -> list[Path]:
@@ -67,12 +78,7 @@ def predict_files(
     decision: Decision, paths: Sequence[Path], evidence: Path | None, overwrite: bool
 ) -> None:
     """Write a CSV row for each image to standard output, as they are scored."""
-    model, files = decision.model, []
-    for path in paths:
-        if not (found := find_images(path) if path.is_dir() else [path]):
-            raise DataError(f"{path} holds no images.")
-        files += found
-    image_sizes(files)
+    model, files = decision.model, _files(paths)
     pictures = _picture_paths(evidence, files, overwrite) if evidence else None
     if assumed := decision.assumed_positive:
         say(f"--threshold applies to the class {assumed}. To choose, add --positive CLASS.")
@@ -91,3 +97,8 @@ def plot_maps(model_path: Path, out: Path) -> None:
     from learnpool.plotting import PoolingMapDisplay
 
     _save(PoolingMapDisplay.from_estimator(load(model_path)).figure_, out)
+
+
+def export_model(model_path: Path, out: Path, check: Sequence[Path] | None) -> float:
+    """Write a saved model as ONNX, and return the largest difference in the check."""
+    return export_onnx(image_model(model_path, "cpu"), out, _files(check) if check else None)

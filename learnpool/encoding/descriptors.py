@@ -28,9 +28,15 @@ def _stars(histograms: Array, angles: Array) -> Array:
 
 
 @lru_cache(maxsize=64)
-def _cell_weights(side: int, cell: int) -> Array:
+def cell_weights(side: int, cell: int) -> Array:
+    """Return (cells, side): the share that each pixel has in each cell."""
     offsets = np.arange(side) + 0.5 - cell * np.arange(1, side // cell)[:, None]
     return (np.maximum(cell - np.abs(offsets), 0) / cell**2).astype(np.float32)
+
+
+def grey_mixture(n_bands: int) -> Array:
+    """Return each band's share in the brightness."""
+    return LUMA if n_bands == 3 else np.full(n_bands, 1 / n_bands, np.float32)
 
 
 class Descriptor(ABC):
@@ -101,8 +107,7 @@ class Gradients(Descriptor):
     def source(self, pixels: Array) -> Array:
         if (bands := pixels.shape[3]) == 1:
             return pixels
-        mixture = LUMA if bands == 3 else np.full(bands, 1 / bands, np.float32)
-        grey = pixels.reshape(-1, bands) @ namespace(pixels).asarray(mixture)
+        grey = pixels.reshape(-1, bands) @ namespace(pixels).asarray(grey_mixture(bands))
         return grey.reshape(*pixels.shape[:3], 1)
 
     def describe(self, backend: Backend, pixels: Array) -> Array:
@@ -118,7 +123,7 @@ class Gradients(Descriptor):
         for index, (a, b) in enumerate(((x, y), (left, y), (left, up), (x, up))):
             xp.minimum(a, b, out=planes[2 * index + 1])
         xp.maximum(planes, xp.zeros_like(x), out=planes)
-        weights = (_cell_weights(side, self.cell) for side in (height, width))
+        weights = (cell_weights(side, self.cell) for side in (height, width))
         cells = filtered(planes.reshape(-1, height, width, 1), *weights)
         cells = cells.reshape(8, n, *cells.shape[1:3])
         cells[1::2] *= 2**0.5

@@ -15,7 +15,8 @@ def area_shares(n_bins: int, length: int) -> Array:
 
 
 @lru_cache(maxsize=64)
-def _tents(n_new: int, n_old: int) -> Array:
+def tents(n_new: int, n_old: int) -> Array:
+    """Return the matrix (new, old) that resamples a line."""
     step = n_old / n_new
     offsets = np.arange(n_old) + 0.5 - (np.arange(n_new)[:, None] + 0.5) * step
     weights = np.maximum(1 - np.abs(offsets) / max(step, 1), 0)
@@ -34,7 +35,7 @@ def resampled(images: Array, size: tuple[int, ...]) -> Array:
     """Return float32 images (n, height, width, bands) at another size, by a linear filter."""
     if images.shape[1:3] == tuple(size):
         return images
-    return filtered(images, *map(_tents, size, images.shape[1:3]))
+    return filtered(images, *map(tents, size, images.shape[1:3]))
 
 
 def footprints(side: int, extent: int, step: int, n_bins: int) -> Array:

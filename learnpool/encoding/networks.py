@@ -1,6 +1,6 @@
 """The feature maps of a frozen pretrained network, through timm."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Self
@@ -159,41 +159,44 @@ class NetworkEncoder(ArrayEncoder):
         self.pixel_scale_ = _as_photographed(PixelScale.learn(images, chosen))
         return self
 
-    def _network(self, backend: Backend) -> Any:
+    def network(self) -> Any:
         """Build the network from timm's own code and our arrays, with no download."""
+        self._check_state()
         torch, timm = _libraries()
         if self.architecture_ not in timm.list_models():
             raise NetworkUnavailableError(f"This timm has no {self.architecture_}. Upgrade it.")
         with torch.random.fork_rng([]):
             network = timm.create_model(self.architecture_, pretrained=False, **self.arguments_)
         network.load_state_dict({key: torch.tensor(a) for key, a in self.weights_.items()})
-        return network.eval().to(backend.name, memory_format=torch.channels_last)
+        return network.eval().to(memory_format=torch.channels_last)
+
+    def maps_of(self, network: Any, resize: Callable[..., Any], pixels: Any) -> Any:
+        """Return the maps of a tensor in 0 to 255. ``resize`` is PyTorch's ``interpolate``."""
+        import torch
+
+        mean, std = (pixels.new_tensor((255 * a).tolist()) for a in (self.mean_, self.std_))
+        inputs = pixels.permute(0, 3, 1, 2)
+        inputs = inputs.mean(1, keepdim=True) if len(mean) == 1 else inputs
+        inputs = resize(inputs, self.input_size_, mode="bicubic", antialias=True)
+        inputs = (inputs.clip(0, 255) - mean[:, None, None]) / std[:, None, None]
+        stages = network.forward_intermediates(
+            inputs.contiguous(memory_format=torch.channels_last),
+            indices=list(self.layers_),
+            norm=True,
+            stop_early=True,
+            intermediates_only=True,
+        )
+        maps = torch.cat([resize(stage, self.map_shape_[:2], mode="area") for stage in stages], 1)
+        return maps.permute(0, 2, 3, 1).contiguous()
 
     def block_encoder(self, backend: Backend, images: Array) -> BlockEncoder:
-        self._check_state()
         with _running(backend) as torch:
-            network, resize = self._network(backend), torch.nn.functional.interpolate
-            mean, std = (
-                torch.tensor(255 * a[:, None, None], device=backend.name)
-                for a in (self.mean_, self.std_)
-            )
+            network, resize = self.network().to(backend.name), torch.nn.functional.interpolate
 
         def encode(images: Array) -> Array:
             pixels = self.pixel_scale_.apply(images.reshape(-1, *self.image_shape_), backend)
             with _running(backend):
-                inputs = torch.from_dlpack(backend.asarray(pixels)).permute(0, 3, 1, 2)
-                inputs = inputs.mean(1, keepdim=True) if len(mean) == 1 else inputs
-                inputs = resize(inputs, self.input_size_, mode="bicubic", antialias=True)
-                inputs = (inputs.clip(0, 255) - mean) / std
-                stages = network.forward_intermediates(
-                    inputs.contiguous(memory_format=torch.channels_last),
-                    indices=list(self.layers_),
-                    norm=True,
-                    stop_early=True,
-                    intermediates_only=True,
-                )
-                maps = torch.cat([resize(s, self.map_shape_[:2], mode="area") for s in stages], 1)
-                maps = maps.permute(0, 2, 3, 1).contiguous()
+                maps = self.maps_of(network, resize, torch.from_dlpack(backend.asarray(pixels)))
             return backend.xp.from_dlpack(maps) if on_gpu(maps) else maps.numpy()
 
         return BlockEncoder(encode, _BATCH_SIZES[backend.name], self.map_shape_)

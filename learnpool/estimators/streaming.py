@@ -1,7 +1,6 @@
 """Encoding images block by block into a store, so that their maps are never all in memory."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import numpy as np
 
@@ -11,8 +10,6 @@ from learnpool.encoding.base import ArrayEncoder, Encoder
 from learnpool.estimators.augmentation import View
 from learnpool.storage import CodeScale, Table
 from learnpool.storage.codes import CodeReader
-
-Result = TypeVar("Result")
 
 _AS_IT_IS = View()
 
@@ -26,7 +23,7 @@ class MapStream:
         self._reads_device = isinstance(encoder, ArrayEncoder)
         self.map_shape = self._encoder.map_shape
 
-    def map(
+    def map[Result](
         self,
         function: Callable[[slice, Array], Result],
         order: Array,
@@ -35,7 +32,7 @@ class MapStream:
     ) -> list[Result]:
         """Return ``function(block, maps)`` for blocks of the images ``order[start:]``."""
 
-        def run(block: slice) -> Result:
+        def run[Result](block: slice) -> Result:
             images = self._images[order[block]]
             if self._reads_device and view != _AS_IT_IS:
                 images = self._backend.asarray(images)

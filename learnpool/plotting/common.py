@@ -46,6 +46,8 @@ def short(name: Any, longest: int = _LONGEST_NAME) -> str:
 
 def steps_of(estimator: Any) -> list[Any]:
     """Return the fitted parts of a model, in order."""
+    if hasattr(estimator, "raw_regions"):  # A layer of learnpool.torch.
+        return [estimator]
     check_is_fitted(estimator)
     steps = [s for _, s in estimator.steps] if isinstance(estimator, Pipeline) else [estimator]
     last = steps[-1]

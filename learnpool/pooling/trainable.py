@@ -138,6 +138,13 @@ class ExcitedSmoothMax(SmoothMax):
         squeeze -= squeeze.mean(axis=1, keepdims=True) * (n_channels > 1)
         return {"tau": 0, "squeeze": squeeze / n_channels**0.5, "excite": excite / len(excite)}
 
+    @staticmethod
+    def branch(matmul: Any, means: Array, arrays: Mapping[str, Array]) -> tuple[Array, Array]:
+        """Return the narrow layer, and tau (n, 1, 1, channels), for arrays or tensors."""
+        narrow = matmul(means, arrays["squeeze"].T)
+        squeezed = narrow * (narrow > 0)
+        return squeezed, (arrays["tau"] + matmul(squeezed, arrays["excite"]))[:, None, None]
+
     def arguments(
         self, backend: Backend, codes: Codes, arrays: dict[str, Array], unit: float
     ) -> tuple[dict[str, Array], Callable[[Gradients], Gradients]]:
@@ -145,7 +152,7 @@ class ExcitedSmoothMax(SmoothMax):
         squeeze, excite, share = arrays["squeeze"], arrays["excite"], unit / n_positions
         everywhere = backend.xp.ones((n_positions, 1, n_channels), np.float32)
         means = share * backend.region_sums(codes, everywhere)[:, 0]
-        squeezed = backend.xp.maximum(matmul(means, squeeze.T), 0)
+        squeezed, tau = self.branch(matmul, means, arrays)
 
         def backward(gradients: Gradients) -> Gradients:
             if "tau" not in gradients:
@@ -157,7 +164,7 @@ class ExcitedSmoothMax(SmoothMax):
             branch = {"squeeze": matmul(narrow.T, means), "excite": matmul(squeezed.T, slopes)}
             return gradients | branch | {"tau": slopes.sum(axis=0)}
 
-        return {"tau": (arrays["tau"] + matmul(squeezed, excite))[:, None, None]}, backward
+        return {"tau": tau}, backward
 
 
 POOLING_FUNCTIONS: dict[str, type[PoolingFunction]] = {

@@ -79,10 +79,10 @@ class WindowPooling:
         return sliding_windows(grid, self.window, self.stride, covering=True)
 
 
-def _formula(function: PoolingFunction, names: tuple[str, ...], unit: float) -> Term:
+def record(function: PoolingFunction, names: tuple[str, ...], unit: float, length: int) -> Term:
     """Record a function's formula, once for all instances that differ only in their parameters."""
     settings = {k: v for k, v in vars(function).items() if k not in function.parameters}
-    key = (type(function), repr(settings), names, unit)
+    key = (type(function), repr(settings), names, unit, length)
     if key not in _formulas:
         inputs = {
             name: Term("input", label=name, varies=isinstance(function.parameters[name], PerMember))
@@ -97,6 +97,12 @@ def _formula(function: PoolingFunction, names: tuple[str, ...], unit: float) -> 
                 f"{type(function).__name__}.formula must give one value a window: reduce the "
                 "members with .sum() or .max()."
             )
+        for term in in_order([value]):
+            if term.operation == "index" and not range(length)[slice(*term.label)]:
+                raise ValueError(
+                    f"{type(function).__name__}.formula picks members that a window of {length} "
+                    "does not have."
+                )
         # The last term keeps a NaN or an infinity from being dropped by a comparison.
         _formulas[key] = value * (1 / unit) + (x * 0).sum()
     return _formulas[key]
@@ -149,7 +155,7 @@ class Pool:
             (name, (arguments[name].ndim == 4, shape[1] > 1, shape[2] > 1))
             for name, shape in shapes.items()
         )
-        formula = _formula(self._function, tuple(arguments), self._unit)
+        formula = record(self._function, tuple(arguments), self._unit, length)
         if length > LONGEST_SORT and any(t.operation == "rank" for t in in_order([formula])):
             raise ValueError(f"At most {LONGEST_SORT} values can be sorted, got {length}.")
         program = Program(formula, length, codes.data.dtype == np.uint8, axes)

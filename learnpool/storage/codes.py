@@ -11,7 +11,7 @@ from learnpool.backends import Array, Backend, Codes, spans, to_numpy
 from learnpool.storage.budget import Budget, Needs
 from learnpool.storage.tables import ArrayTable, Table
 
-_LEVELS = 255
+LEVELS = 255
 # Room above the sample's largest code, for the larger ones in the rest of the data.
 _HEADROOM = 1.5
 # An image's extreme counts as an outlier this many times farther out than the 95th percentile.
@@ -83,8 +83,8 @@ class CodeReader:
     def __init__(self, backend: Backend, scale: CodeScale) -> None:
         self._backend, self._rounded = backend, scale.rounded
         self._floor = backend.asarray(scale.floor, np.float32)
-        self._levels_per_unit = backend.asarray(_LEVELS**2 / scale.span, np.float32)
-        gain = np.isfinite(scale.span) / _LEVELS**2 if scale.rounded else 1 / scale.span
+        self._levels_per_unit = backend.asarray(LEVELS**2 / scale.span, np.float32)
+        gain = np.isfinite(scale.span) / LEVELS**2 if scale.rounded else 1 / scale.span
         self._gain = backend.asarray(gain, np.float32)
 
     def compact(self, maps: Array) -> Array:

@@ -20,7 +20,7 @@ from learnpool.errors import GpuUnavailableError
 from learnpool.layers.penalties import Penalty
 from learnpool.pooling.sliding import pool2d_with_gradients
 from learnpool.pooling.trainable import POOLING_FUNCTIONS
-from learnpool.pooling.windows import _formula
+from learnpool.pooling.windows import record
 from learnpool.storage import Budget
 from learnpool.training.solvers.sgd import Descent
 
@@ -28,7 +28,7 @@ from learnpool.training.solvers.sgd import Descent
 def program_of(function):
     names = (*function.parameters, "w")
     axes = tuple((name, (name == "tau", name[0] == "w", name == "w")) for name in names)
-    return Program(_formula(function, names, 1.0), 81, True, axes)
+    return Program(record(function, names, 1.0, 81), 81, True, axes)
 
 
 def sources():

@@ -114,7 +114,7 @@ def test_bad_layers_are_named(setting):
 
 def test_imports_point_down():
     order = "errors tuning _utils backends storage datasets encoding pooling layers training "
-    order = (order + "estimators evaluation io plotting cli").split()
+    order = (order + "estimators evaluation torch io plotting cli").split()
     root, upward = Path(learnpool.__file__).parent, []
     for path in root.glob("*/**/*.py"):
         home = order.index(path.relative_to(root).parts[0])

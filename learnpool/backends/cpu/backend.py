@@ -16,8 +16,6 @@ from learnpool.backends.base import (
     Codes,
     Pair,
     Pairing,
-    Result,
-    Task,
     spans,
 )
 from learnpool.backends.convolution import Convolution
@@ -87,7 +85,9 @@ class CpuBackend(Backend):
     def synchronize(self) -> None:
         """Nothing is queued on a CPU."""
 
-    def map(self, function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+    def map[Task, Result](
+        self, function: Callable[[Task], Result], tasks: Sequence[Task]
+    ) -> list[Result]:
         return self._team.map(function, tasks)
 
     @contextmanager

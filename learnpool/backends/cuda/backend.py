@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from learnpool._utils.arrays import first_line, import_cupy, on_current_device
-from learnpool.backends.base import Array, Backend, Codes, Pair, Pairing, Result, Task, spans
+from learnpool.backends.base import Array, Backend, Codes, Pair, Pairing, spans
 from learnpool.backends.cuda import blas
 from learnpool.backends.cuda.convolution import CudaConvolution
 from learnpool.backends.cuda.graphs import CAPTURING, Replay
@@ -108,10 +108,12 @@ class CudaBackend(Backend):
         else:
             super().side_by_side(tasks)
 
-    def map(self, function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+    def map[Task, Result](
+        self, function: Callable[[Task], Result], tasks: Sequence[Task]
+    ) -> list[Result]:
         return [function(task) for task in tasks]
 
-    def map_on_host(
+    def map_on_host[Task, Result](
         self, function: Callable[[Task], Result], tasks: Sequence[Task]
     ) -> list[Result]:
         with open_team(None) as team:

@@ -154,6 +154,8 @@ class _Window:
             operands = [self._value(operand, member, known) for operand in term.operands]
             if term.operation == "constant":
                 known[term] = self._to.number(term.label)
+            elif term.operation == "index":
+                known[term] = self._to.number(member)
             elif term.operation == "input":
                 known[term] = self._input(term.label, member)
             elif term.operation == "held":
