@@ -32,7 +32,7 @@ class MapStream:
     ) -> list[Result]:
         """Return ``function(block, maps)`` for blocks of the images ``order[start:]``."""
 
-        def run[Result](block: slice) -> Result:
+        def run(block: slice) -> Result:
             images = self._images[order[block]]
             if self._reads_device and view != _AS_IT_IS:
                 images = self._backend.asarray(images)

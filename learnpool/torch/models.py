@@ -142,7 +142,7 @@ class Model(Constants):
         given, shape = tuple(X.shape[1:]), self.input_shape
         if shape not in (given, (*given, 1), (1, 1, *given)):
             raise ValueError(f"X must have shape (n, *{shape}), got {tuple(X.shape)}.")
-        images, each = X.to(self.head[0].span.dtype).reshape(-1, *shape) * self._unit, []
+        images, each = X.to(next(self.head.parameters()).dtype).reshape(-1, *shape) * self._unit, []
         for turns, flipped, mirrored in self._views:
             view = images
             for _ in range(turns):

@@ -76,9 +76,9 @@ def held_out_scores(job: Job, recipe: Recipe, data: TrainingSet) -> Array:
 
 
 def _are_enough(errors: Array) -> bool:
-    """Tell whether held-out images give their accuracy closely."""
+    """Tell whether held-out images give their accuracy closely, however many tags one misses."""
     n = len(errors)
-    return n >= tuning.FEWEST_JUDGED and errors.std() <= tuning.JUDGED_ERROR * n**0.5
+    return n >= tuning.FEWEST_JUDGED and (errors > 0).std() <= tuning.JUDGED_ERROR * n**0.5
 
 
 def _calibration(job: Job, recipe: Recipe, data: TrainingSet, scores: Array) -> Calibration:

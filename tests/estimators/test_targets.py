@@ -22,6 +22,7 @@ from learnpool import (
     save,
 )
 from learnpool.backends import to_numpy
+from learnpool.training import fitting
 from learnpool.training.targets import Classes, Numbers, Tags
 
 
@@ -159,3 +160,14 @@ def test_scikit_learn_passes_weights_on(digits):
         search.fit(X, y, sample_weight=weights, groups=np.arange(120) // 3)
     expected = model.fit(X, y, weights, np.arange(120) // 3).decision_function(X)
     assert_array_equal(search.decision_function(X), expected)
+
+
+def test_many_tags_take_no_more_calibration_than_a_class(monkeypatch):
+    folds, held_out_scores = [], fitting.held_out_scores
+    monkeypatch.setattr(
+        fitting, "held_out_scores", lambda *args: folds.append(1) or held_out_scores(*args)
+    )
+    rng = np.random.default_rng(0)
+    model = LearnedPoolingClassifier(max_iter=1, share_maps=False, random_state=0)
+    model.fit(rng.random((3000, 2, 2, 3)), rng.random((3000, 20)) < 0.4)
+    assert len(folds) <= 1
