@@ -58,7 +58,7 @@ def precisions(train, test):
     """Return the mean average precision of our tags, and of logistic regressions."""
     model = ImageClassifier(random_state=0).fit(*train[:2])
     each = OneVsRestClassifier(LogisticRegression(max_iter=500))
-    grid = {"estimator__C": np.logspace(-3, -1, 5)}
+    grid = {"estimator__alpha": np.logspace(3, 1, 5)}
     logistic = on_fixed_regions(model, GridSearchCV(each, grid, scoring="average_precision", cv=3))
     fitted = model, logistic.fit(*train[:2])
     return [average_precision_score(test[1], one.predict_proba(test[0])) for one in fitted]

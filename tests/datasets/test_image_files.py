@@ -252,7 +252,7 @@ def test_deep_colour_keeps_its_bits(tmp_path, name, bits):
     if name == "a.ppm":
         content = f"P6 20 12 {2**bits - 1} ".encode() + stored.astype(">u2").tobytes()
     elif name == "a.avif":
-        content = imagecodecs.avif_encode(stored, 100, bitspersample=bits, pixelformat="444")
+        content = imagecodecs.avif_encode(stored, 100, bitspersample=bits, pixelformat="yuv444")
     else:
         content = imagecodecs.jpeg2k_encode(stored, 0, bitspersample=bits, codecformat=name[2:])
     (tmp_path / name).write_bytes(content)

@@ -67,7 +67,7 @@ def test_the_final_classifier_converges(device, loss):
         (model.transform(X).reshape(1000, 4, 6) / model.code_scale_.span).reshape(1000, -1), 2
     )
     if loss == "softmax":
-        peer = LogisticRegression(C=0.1, tol=1e-9, max_iter=5000)
+        peer = LogisticRegression(alpha=10, tol=1e-9, max_iter=5000)
     else:
         peer = LinearSVC(C=0.1, tol=1e-9, intercept_scaling=100, max_iter=50_000)
     assert_allclose(
@@ -206,7 +206,7 @@ def test_the_published_recipe_reaches_a_stationary_point(device):
     def objective(weights):
         """Two softmax columns are one logistic column with half the penalty."""
         features = np.einsum("nrck,lrck->nlk", X, weights).reshape(200, -1)
-        linear = LogisticRegression(C=2 / (0.1 * 200), tol=1e-10).fit(features, y)
+        linear = LogisticRegression(alpha=0.1 * 200 / 2, tol=1e-10).fit(features, y)
         roughness = (np.diff(weights, axis=1) ** 2).sum() + (np.diff(weights, axis=2) ** 2).sum()
         penalties = 0.1 / 4 * (linear.coef_**2).sum() + 0.01 / 2 * ((weights**2).sum() + roughness)
         return log_loss(y, linear.predict_proba(features)) + penalties

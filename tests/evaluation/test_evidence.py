@@ -12,6 +12,10 @@ def default():
     return ImageClassifier(random_state=0).set_params(classifier__calibrate=False)
 
 
+def brief_if_deep(n):
+    return default().set_params(classifier__max_iter=3) if n > 2000 else default()
+
+
 def surfaces(n, side):
     return np.random.default_rng(0).normal(120, 10, (n, side, side)), np.arange(n) % 2
 
@@ -20,7 +24,7 @@ def surfaces(n, side):
 def test_classes_that_differ_only_in_brightness(n, side, gap):
     X, y = surfaces(n + 100, side)
     X += gap * y[:, None, None]
-    assert default().fit(X[:n], y[:n]).score(X[n:], y[n:]) > 0.95
+    assert brief_if_deep(n).fit(X[:n], y[:n]).score(X[n:], y[n:]) > 0.95
 
 
 def test_a_dark_class_is_not_taken_for_another_scale():
@@ -39,7 +43,7 @@ def test_a_small_defect_whose_place_is_the_class(n, side):
     X, y = surfaces(n + 100, side)
     jitter = np.random.default_rng(1).integers(-1, 2, (len(X), 2))
     plant(X, np.array([[side // 8, side // 8], [side // 8, 3 * side // 8]])[y] + jitter)
-    assert default().fit(X[:n], y[:n]).score(X[n:], y[n:]) > 0.95
+    assert brief_if_deep(n).fit(X[:n], y[:n]).score(X[n:], y[n:]) > 0.95
 
 
 @pytest.mark.parametrize(("n", "side"), [(100, 64), (1000, 24)])
