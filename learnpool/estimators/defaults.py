@@ -54,7 +54,7 @@ def _for_small_images(image_shape: tuple[int, ...]) -> PatchEncoder:
 
 
 def _for_photographs(image_shape: tuple[int, ...]) -> dict[str, PatchEncoder]:
-    """Return an encoder of shapes at several scales, and one of colours and the finest detail."""
+    """Return encoders of shapes at several scales, of colours and detail, and of any textures."""
     side, shorter = math.sqrt(image_shape[0] * image_shape[1]), min(image_shape[:2])
     described = min(max(side, tuning.PHOTOGRAPH_SIDE), tuning.FINE_SIDE)
     # A narrow image is not shrunk past the width that patches need.
@@ -71,10 +71,13 @@ def _for_photographs(image_shape: tuple[int, ...]) -> dict[str, PatchEncoder]:
         stride=min(math.ceil(side / tuning.PIXEL_POSITIONS), tuning.LONGEST_STRIDE),
         encoding=Rectified(0.5),
     )
-    return {
+    parts = {
         "gradients": gradients.set_params(dictionary=KMeans(8), **tuning.GRADIENT_PATCHES),
         "pixels": pixels.set_params(dictionary=KMeans(8), **tuning.PIXEL_PATCHES),
     }
+    if side > tuning.LEAST_SIDE_FOR_TEXTURES:
+        parts["textures"] = clone(gradients).set_params(**tuning.TEXTURES)
+    return parts
 
 
 def default_encoder(image_shape: tuple[int, ...], **changes: Any) -> PatchEncoder | EncoderUnion:
@@ -154,7 +157,9 @@ def default_heads(
     if thin and map_shape[2] >= tuning.WIDE_MAPS:
         usual[0] = {"n_regions": tuning.REGIONS_FOR_MANY} if str(start) == "soft" else {}
     elif counts.sum() >= tuning.FEWEST_IMAGES_TO_MIX and not unmixed:
-        leads = _n_telling(counts) >= tuning.FEWEST_IMAGES_TO_MIX
+        wide = map_shape[2] >= tuning.WIDE_MAPS
+        fewest = tuning.FEWEST_TO_MIX_WIDE if wide else tuning.FEWEST_IMAGES_TO_MIX
+        leads = _n_telling(counts) >= fewest
         usual.insert(0 if leads else len(usual), _mixing_for(counts, map_shape, changes))
     kind = LearnedPoolingRegressor if isinstance(targets, Numbers) else LearnedPoolingClassifier
     changed = [kind(**settings).set_params(**changes) for settings in usual]
