@@ -95,7 +95,12 @@ def test_the_default_takes_depth_where_the_data_bears_it(counts, side, changes, 
 
 @pytest.mark.parametrize(
     ("counts", "expected"),
-    [([50, 50], (4, None)), ([1500, 1500], (4, 64)), (100 * [30], (9, None))],
+    [
+        ([50, 50], (4, None)),
+        ([300, 300], (4, None)),
+        ([1500, 1500], (4, 64)),
+        (100 * [30], (9, None)),
+    ],
 )
 def test_wide_maps_are_mixed_into_few_channels_unless_classes_are_many(counts, expected):
     y = np.repeat(np.arange(len(counts)), counts)
