@@ -27,7 +27,7 @@ gpu:
 	$(PYTHON) -m venv $(GPU)
 	$(GPU)/bin/pip install --quiet --editable ".[cuda$(CUDA),test,torch,onnx]"
 	$(GPU)/bin/pytest --gpu
-	$(GPU)/bin/python benchmarks/gpu.py
+	LEARNPOOL_CUDA_GRAPHS=1 $(GPU)/bin/python benchmarks/gpu.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -58,6 +58,7 @@ def automatic_device():
     chooser = backends._automatic_device.__wrapped__
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(backends, "_automatic_device", lambda: "cpu")
+        patch.setenv(cuda.GRAPHS_VARIABLE, "1")
         yield chooser
 
 

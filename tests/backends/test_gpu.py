@@ -11,7 +11,7 @@ from sklearn.base import clone
 from sklearn.model_selection import cross_val_score
 
 from learnpool import FixedPooling, LearnedPoolingClassifier, PatchEncoder, load, save
-from learnpool.backends import Backend, on_gpu, to_numpy
+from learnpool.backends import on_gpu, to_numpy
 from learnpool.backends.cuda import backend as cuda
 from learnpool.backends.cuda import launch
 from learnpool.backends.cuda.writer import program_source
@@ -235,7 +235,7 @@ def test_a_replayed_step_is_the_same_step(cupy, monkeypatch, settings):
     model = LearnedPoolingClassifier(max_iter=3, calibrate=False, device="cuda", random_state=0)
     X, y = planted_maps(230)
     replayed = model.set_params(share_maps=False, **settings).fit(X, y).coef_
-    monkeypatch.setattr(cuda.CudaBackend, "replaying", Backend.replaying)
+    monkeypatch.delenv(cuda.GRAPHS_VARIABLE)
     assert_array_equal(model.fit(X, y).coef_, replayed)
 
 

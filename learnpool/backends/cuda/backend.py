@@ -1,5 +1,6 @@
 """The GPU back end: CuPy, and the kernels of the ``.cu`` files."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import cache, partial
@@ -30,6 +31,8 @@ from learnpool.errors import GpuUnavailableError
 # A block sums this many rows of its columns, or squares, before the work is cut into parts.
 _ROWS_A_PART, _SQUARES_A_PART = 512, 8 * BLOCK
 _USUAL_BATCH = 256
+GRAPHS_VARIABLE = "LEARNPOOL_CUDA_GRAPHS"
+"""Capture is asked for by name until it has run on a card."""
 
 
 @cache
@@ -95,6 +98,9 @@ class CudaBackend(Backend):
 
     @contextmanager
     def replaying(self, step: Callable[..., None], resident: Array) -> Iterator[Any]:
+        if os.environ.get(GRAPHS_VARIABLE) != "1":
+            yield step
+            return
         resident = resident if self.holds(resident) else None
         try:
             with closing(Replay(self.xp, step, resident)) as self._replay:
