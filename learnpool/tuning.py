@@ -144,9 +144,10 @@ GRADIENT_PATCHES: dict[str, Any] = {
     "n_patches": 60_000,
 }
 """One sign of many atoms in few dimensions beats both signs of half as many, at the same cost."""
-LEAST_SIDE_FOR_TEXTURES, TEXTURES = 180, {"n_components": 512, "encoding": "triangle"}
-"""These dense codes gain one or two points on scenes. In place of the sparse ones, they would lose
-three to five on objects and faces."""
+LEAST_SIDE_FOR_TEXTURES = 180
+TEXTURES: dict[str, Any] = {"n_components": 400, "patch_size": 8, "n_patches": 100_000}
+"""These dense codes, once mixed, gain about two points on scenes. In place of the sparse ones, dense
+codes would lose three to five on objects and faces."""
 PIXEL_POSITIONS, LONGEST_STRIDE = 64, 4
 """Pixels are never shrunk, which would lose textures and scratches. Their patches thin out."""
 PIXEL_CHANNELS = 256
@@ -169,8 +170,10 @@ FEWEST_IMAGES_TO_MIX, MIXED_CHANNELS = 500, 256
 WIDE_MAPS, MIXED_FROM_WIDE = 512, 64
 """So many channels have seen parts already. Mixing them into more, or in depth, gains under a point
 for three times the time."""
-FEWEST_TO_MIX_WIDE = 1000
-"""On 450 photographs of scenes, mixing wide maps loses about a point, in four times the time."""
+FEWEST_TO_MIX_NARROWLY = 1000
+"""Fewer images can afford twice that width, which gains about a point on scenes."""
+FEWEST_TO_MIX_NETWORKS = 1000
+"""On 450 photographs of scenes, mixing a network's maps loses a point, in four times the time."""
 REGIONS_FOR_MANY = 9
 """Many classes of few images need features, which mixing would take away. Nine regions gain two
 points over four on Caltech-101, and sixteen little more."""

@@ -10,7 +10,7 @@ from sklearn.frozen import FrozenEstimator
 from learnpool import tuning
 from learnpool._utils.parts import Default, is_fitted
 from learnpool.backends import Array
-from learnpool.encoding import EncoderUnion, KMeans, PatchEncoder, Rectified
+from learnpool.encoding import EncoderUnion, KMeans, NetworkEncoder, PatchEncoder, Rectified
 from learnpool.encoding.patch_layout import PatchLayout
 from learnpool.estimators.pooling_classifier import LearnedPoolingClassifier
 from learnpool.estimators.pooling_model import LearnedPooling
@@ -76,7 +76,11 @@ def _for_photographs(image_shape: tuple[int, ...]) -> dict[str, PatchEncoder]:
         "pixels": pixels.set_params(dictionary=KMeans(8), **tuning.PIXEL_PATCHES),
     }
     if side > tuning.LEAST_SIDE_FOR_TEXTURES:
-        parts["textures"] = clone(gradients).set_params(**tuning.TEXTURES)
+        parts["textures"] = PatchEncoder(
+            stride=min(max(2, shorter // 96), tuning.LONGEST_STRIDE),
+            dictionary=KMeans(8),
+            **tuning.TEXTURES,
+        )
     return parts
 
 
@@ -120,7 +124,8 @@ def pools_whole(classifier: LearnedPooling) -> bool:
 
 def _mixing_for(counts: Array, map_shape: tuple[int, ...], changes: Any) -> dict[str, Any]:
     if map_shape[2] >= tuning.WIDE_MAPS:
-        return {"n_mixed_channels": tuning.MIXED_FROM_WIDE}
+        few = counts.sum() < tuning.FEWEST_TO_MIX_NARROWLY
+        return {"n_mixed_channels": tuning.MIXED_FROM_WIDE * (2 if few else 1)}
     widths = changes.get("n_mixed_channels", tuning.DEEP["n_mixed_channels"])
     deep = (
         _n_telling(counts) >= tuning.FEWEST_IMAGES_FOR_DEPTH
@@ -138,7 +143,7 @@ def _n_telling(counts: Array) -> int:
 
 
 def default_heads(
-    targets: Targets, map_shape: tuple[int, ...], **changes: Any
+    targets: Targets, map_shape: tuple[int, ...], pretrained: bool = False, /, **changes: Any
 ) -> list[LearnedPooling]:
     """Return the usual choice for these targets and then its rivals, with ``changes``.
 
@@ -157,8 +162,7 @@ def default_heads(
     if thin and map_shape[2] >= tuning.WIDE_MAPS:
         usual[0] = {"n_regions": tuning.REGIONS_FOR_MANY} if str(start) == "soft" else {}
     elif counts.sum() >= tuning.FEWEST_IMAGES_TO_MIX and not unmixed:
-        wide = map_shape[2] >= tuning.WIDE_MAPS
-        fewest = tuning.FEWEST_TO_MIX_WIDE if wide else tuning.FEWEST_IMAGES_TO_MIX
+        fewest = tuning.FEWEST_TO_MIX_NETWORKS if pretrained else tuning.FEWEST_IMAGES_TO_MIX
         leads = _n_telling(counts) >= fewest
         usual.insert(0 if leads else len(usual), _mixing_for(counts, map_shape, changes))
     kind = LearnedPoolingRegressor if isinstance(targets, Numbers) else LearnedPoolingClassifier
@@ -178,8 +182,9 @@ def candidates(
             f"{model._head_name} must be a {kind.__name__}, got {given!r}. For another, use a "
             f"Pipeline of PatchEncoder, FixedPooling and that {model._head_name}."
         )
+    pretrained = isinstance(given_encoder(model), NetworkEncoder)
     found = (
-        default_heads(targets, map_shape, **vars(given))
+        default_heads(targets, map_shape, pretrained, **vars(given))
         if isinstance(given, Default)
         else [clone(given)]
     )

@@ -98,4 +98,4 @@ def test_other_parts_are_refused(parts):
 def test_the_default_suits_a_photograph_of_any_shape(shape):
     rows, cols, channels = default_encoder(shape).map_shape(shape)
     assert min(rows, cols) >= 3
-    assert channels == (1280 if shape[0] * shape[1] <= 180**2 else 1792)
+    assert channels == (1280 if shape[0] * shape[1] <= 180**2 else 1680)

@@ -97,7 +97,7 @@ def test_the_default_takes_depth_where_the_data_bears_it(counts, side, changes, 
     ("counts", "expected"),
     [
         ([50, 50], (4, None)),
-        ([300, 300], (4, None)),
+        ([300, 300], (4, 128)),
         ([1500, 1500], (4, 64)),
         (100 * [30], (9, None)),
     ],
@@ -107,3 +107,5 @@ def test_wide_maps_are_mixed_into_few_channels_unless_classes_are_many(counts, e
     first, *rivals = default_heads(Classes.of(y, len(y)), (9, 9, 1280))
     assert (first.n_regions, first.n_mixed_channels) == expected
     assert "whole" in [rival.init_regions for rival in rivals]
+    on_network, *_ = default_heads(Classes.of(y, len(y)), (9, 9, 1280), True)
+    assert on_network.n_mixed_channels == (expected[1] if len(y) >= 1000 else None)
