@@ -146,8 +146,8 @@ GRADIENT_PATCHES: dict[str, Any] = {
 """One sign of many atoms in few dimensions beats both signs of half as many, at the same cost."""
 LEAST_SIDE_FOR_TEXTURES = 180
 TEXTURES: dict[str, Any] = {"n_components": 400, "patch_size": 8, "n_patches": 100_000}
-"""These dense codes, once mixed, gain about two points on scenes. In place of the sparse ones, dense
-codes would lose three to five on objects and faces."""
+"""These dense codes, once mixed, gain about two points on scenes. In place of the sparse ones,
+they would lose three to five on objects and faces."""
 PIXEL_POSITIONS, LONGEST_STRIDE = 64, 4
 """Pixels are never shrunk, which would lose textures and scratches. Their patches thin out."""
 PIXEL_CHANNELS = 256
