@@ -79,7 +79,7 @@ def _nearest(products, half_norms):
     return (products - half_norms).argmax(1)
 
 
-def _scores(pooled, coef, intercept):
+def scores(pooled, coef, intercept):
     roots = (pooled + ROOT_OFFSET).sqrt().sqrt()
     features = F.batch_norm(roots, None, None, training=True, eps=VARIANCE_OFFSET)
     return torch.addmm(intercept, features, coef)
@@ -88,7 +88,7 @@ def _scores(pooled, coef, intercept):
 def bmm_loss(codes, labels, weights, coef, intercept):
     """Codes are (channels, n, positions), and weights (channels, positions, regions)."""
     pooled = torch.bmm(codes.float().square_(), weights / 255**2).transpose(0, 1).flatten(1)
-    return F.cross_entropy(_scores(pooled, coef, intercept), labels, label_smoothing=0.1)
+    return F.cross_entropy(scores(pooled, coef, intercept), labels, label_smoothing=0.1)
 
 
 class BlockedPooling(torch.autograd.Function):
@@ -115,14 +115,14 @@ class BlockedPooling(torch.autograd.Function):
 
 def blocked_bmm_loss(codes, labels, weights, coef, intercept):
     pooled = BlockedPooling.apply(codes, weights / 255**2).flatten(0, 1).T.contiguous()
-    return F.cross_entropy(_scores(pooled, coef, intercept), labels, label_smoothing=0.1)
+    return F.cross_entropy(scores(pooled, coef, intercept), labels, label_smoothing=0.1)
 
 
 def broadcast_loss(codes, labels, weights, coef, intercept):
     """Codes are (n, positions, channels). Only a compiler, which fuses it, makes this fast."""
     values, scaled = codes.float().square(), weights.permute(2, 1, 0).contiguous() / 255**2
     pooled = torch.stack([(values * region).sum(1) for region in scaled], 2).flatten(1)
-    return F.cross_entropy(_scores(pooled, coef, intercept), labels, label_smoothing=0.1)
+    return F.cross_entropy(scores(pooled, coef, intercept), labels, label_smoothing=0.1)
 
 
 class Trainer:
@@ -196,8 +196,9 @@ class MixingTrainer(Trainer):
             pooled = torch.stack([(mixed * region).sum(1) for region in each], 2)
         else:
             pooled = torch.einsum("npc,cpr->ncr", mixed, regions.to(self.dtype)).float()
-        scores = _scores(pooled.flatten(1), coef, intercept)
-        return F.cross_entropy(scores, labels, label_smoothing=0.1)
+        return F.cross_entropy(
+            scores(pooled.flatten(1), coef, intercept), labels, label_smoothing=0.1
+        )
 
     def run_pass(self):
         for codes, labels in self.batches:

@@ -25,6 +25,7 @@ SECTIONS = (
     "grid",
     "targets",
     "dictionary_size",
+    "small_dictionaries",
     "soft_baseline",
     "cifar100",
     "penalties",
