@@ -25,6 +25,9 @@ CONFIDENCE_SLACK = 0.02
 """The least loss is the steadier guide, but with many small classes it is too timid by 0.06."""
 N_FOLDS, MOST_IMAGES_TO_FOLD = 5, 2000
 """Past so many images, one fold of 400 tells an accuracy to about 4 points."""
+FOLDED_WORTH = 0.7
+"""Folds train on one another, so their errors go together. On 100 CIFAR-10 images, the estimate
+strays 1.2 to 1.3 times as far as that of independent images would."""
 FEWEST_TO_CALIBRATE = 20
 """With fewer images, a temperature is mostly noise."""
 

@@ -19,6 +19,8 @@ from learnpool.datasets import get_data_home, load_image_table
 
 NUMBERS = {"genki": ("yaw", "pitch", "roll"), "elpv": ("level",)}
 N_PAIRS, N_FRESH, N_DRAWN, N_DRAWS = 3000, 2000, 100, 50
+FIRST_SEED = 100
+"""Earlier draws showed how much cross-validated intervals must be widened."""
 POPULATIONS = {"Ten classes": range(10), "Aeroplanes and ships": (0, 8)}
 
 
@@ -101,10 +103,12 @@ def tag_rows(study):
 
 
 def coverage_rows(study):
-    data, seeds = study.data("cifar10"), range(1 if study.quick else N_DRAWS)
+    data, seeds = study.data("cifar10"), FIRST_SEED + np.arange(1 if study.quick else N_DRAWS)
     for title, classes in list(POPULATIONS.items())[-1 if study.quick else 0 :]:
         fit = partial(draw, *data, classes)
-        if runs := study.finished(*(([title, data[0][1], s], partial(fit, s)) for s in seeds)):
+        if runs := study.finished(
+            *(([title, data[0][1], s], partial(fit, s)) for s in seeds.tolist())
+        ):
             value, low, high, fresh = 100 * np.transpose(runs)
             means = (f"{each.mean():.1f}" for each in (value, fresh, high - low))
             yield [title, *means, f"{((low <= fresh) & (fresh <= high)).sum()} of {len(runs)}"]

@@ -138,9 +138,10 @@ def estimate(
     rows, folds = rows[order], folds[order]
     targets, judged = codes.data.targets[rows], []
     weighted = codes.data.targets.weighted(final._head_.class_weight)[rows]
+    discount = tuning.FOLDED_WORTH if len(masks) > 1 else 1.0
     for scores in np.hstack(each)[:, order]:
         outputs = final._outputs(_calibrated(weighted, scores, folds))
-        judged.append(Judged.of(targets, outputs, codes.data.groups[rows]))
+        judged.append(Judged.of(targets, outputs, codes.data.groups[rows], discount))
     ranks = (next(iter(other.headlines().values())) for other in judged[1:])
     return Estimate(
         final, codes.images[rows], folds, judged[0], dict(zip(baselines, ranks, strict=True))

@@ -37,10 +37,10 @@ def _effective(weights: Array) -> float:
     return float(weights.sum() ** 2 / (weights**2).sum())
 
 
-def share(hits: Array, weights: Array, groups: Array) -> Share:
+def share(hits: Array, weights: Array, groups: Array, discount: float = 1.0) -> Share:
     """Return Clopper and Pearson's interval, for as many images as these are worth.
 
-    Uneven weights, errors that cluster, and few groups each lower that number.
+    Uneven weights, errors that cluster, few groups and the factor ``discount`` lower that number.
     """
     numbers, n = np.unique(groups, return_inverse=True)[1], len(hits)
     value, n_groups = float(np.average(hits, weights=weights)), numbers.max() + 1
@@ -51,7 +51,7 @@ def share(hits: Array, weights: Array, groups: Array) -> Share:
     # With no mistake, nothing shows how alike a group's images are.
     mixed = 0 < hits.sum() < n
     worth = value * (1 - value) / (variance + 1e-300) if mixed else n_groups
-    worth = min(worth, _effective(weights))
+    worth = discount * min(worth, _effective(weights))
     worth *= (stdtrit(n - 1, _TAIL) / stdtrit(n_groups - 1, _TAIL)) ** 2 if mixed else 1
     right, wrong = worth * value, worth * (1 - value)
     low = betaincinv(right, wrong + 1, _TAIL) if right > 0 else 0
@@ -60,7 +60,11 @@ def share(hits: Array, weights: Array, groups: Array) -> Share:
 
 
 def jackknife(
-    metric: Callable[[Array], float], weights: Array, groups: Array, bounds: tuple[float, float]
+    metric: Callable[[Array], float],
+    weights: Array,
+    groups: Array,
+    bounds: tuple[float, float],
+    discount: float = 1.0,
 ) -> Interval:
     """Return Student's interval for ``metric(weights)``, from leaving out blocks of groups."""
     numbers = np.unique(groups, return_inverse=True)[1]
@@ -69,5 +73,5 @@ def jackknife(
     if n < 2:
         return Interval(value, *bounds)
     spread = np.std([metric(weights * (blocks != block)) for block in range(n)])
-    reach = -stdtrit(n - 1, _TAIL) * spread * (n - 1) ** 0.5
+    reach = -stdtrit(n - 1, _TAIL) * spread * ((n - 1) / discount) ** 0.5
     return Interval(value, *np.clip([value - reach, value + reach], *bounds).tolist())

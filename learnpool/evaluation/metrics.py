@@ -20,12 +20,14 @@ class Judged(ABC):
     targets: Targets
     outputs: Array
     groups: Array
+    discount: float = 1.0
+    """What an image is worth in an interval, beside an independent one."""
 
     @staticmethod
-    def of(targets: Targets, outputs: Array, groups: Array) -> "Judged":
+    def of(targets: Targets, outputs: Array, groups: Array, discount: float = 1.0) -> "Judged":
         """Return the kind that suits the targets."""
         kinds: dict[type, Any] = {Classes: JudgedClasses, Tags: JudgedTags, Numbers: JudgedNumbers}
-        return kinds[type(targets)](targets, outputs, groups)  # type: ignore[no-any-return]
+        return kinds[type(targets)](targets, outputs, groups, discount)  # type: ignore[no-any-return]
 
     @property
     @abstractmethod
@@ -55,7 +57,7 @@ class JudgedLabels(Judged):
 
     def _share(self, hits: Array, among: Array) -> Share | None:
         weights, groups = self.targets.weights[among], self.groups[among]
-        return share(hits[among], weights, groups) if among.any() else None
+        return share(hits[among], weights, groups, self.discount) if among.any() else None
 
     def _precision_and_recall(self, index: int, claimed: Array) -> dict[str, Any]:
         present = self._present(index)
@@ -107,8 +109,8 @@ class JudgedClasses(JudgedLabels):
         right = self.outputs.argmax(axis=1) == values
         balanced = weights / np.bincount(values, weights)[values]
         return {
-            "balanced accuracy": share(right, balanced, self.groups),
-            "accuracy": share(right, weights, self.groups),
+            "balanced accuracy": share(right, balanced, self.groups, self.discount),
+            "accuracy": share(right, weights, self.groups, self.discount),
         }
 
 
@@ -130,13 +132,15 @@ class JudgedTags(JudgedLabels):
             each = partial(average_precision_score, sample_weight=weights)
             return float(np.mean([each(truth[:, i], self.outputs[:, i]) for i in seen] or 0))
 
-        value, low, high = jackknife(precision, weights, self.groups, (0, 1))
+        value, low, high = jackknife(precision, weights, self.groups, (0, 1), self.discount)
         # A perfect ranking stays perfect whatever is left out, and proves no more than its images.
         if perfect := self._share(tagged := truth.any(axis=1), tagged):
             low = min(low, perfect.low)
         return {
             "mean average precision": Share(value, low, high),
-            "all tags right": share((self.claimed == truth).all(axis=1), weights, self.groups),
+            "all tags right": share(
+                (self.claimed == truth).all(axis=1), weights, self.groups, self.discount
+            ),
         }
 
 
@@ -153,13 +157,13 @@ class JudgedNumbers(Judged):
         def r2(weights: Array) -> float:
             return float(r2_score(truth, outputs, sample_weight=weights))
 
-        return jackknife(r2, self.targets.weights, self.groups, (-np.inf, 1))
+        return jackknife(r2, self.targets.weights, self.groups, (-np.inf, 1), self.discount)
 
     def _mean(self, errors: Array) -> Interval:
         def mean(weights: Array) -> float:
             return float(np.average(errors, weights=weights))
 
-        return jackknife(mean, self.targets.weights, self.groups, (0, np.inf))
+        return jackknife(mean, self.targets.weights, self.groups, (0, np.inf), self.discount)
 
     def headlines(self) -> dict[str, Interval]:
         return {"R^2": self._r2(slice(None))}

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from learnpool._utils.validation import check_count, check_pair, choose_part
 from learnpool.backends import Array
@@ -165,6 +166,9 @@ class Pool2d(Pooling):
         if fused.suits(maps, *bounded) and math.prod(self.window) <= LONGEST_SORT:
             windows = sliding_windows(maps.shape[1:], self.window, self.stride, covering=False)
             pooled = fused.Fused.apply(self._on_tensors, self._function, windows, maps, *bounded)
+        elif torch.compiler.is_compiling() and not torch.compiler.is_exporting():
+            # Computing the formula's guards again is cheaper than keeping their masks.
+            pooled = checkpoint(self._on_tensors, maps, *bounded, use_reentrant=False)
         else:
             pooled = self._on_tensors(maps, *bounded)
         planes = pooled.permute(0, 3, 1, 2)

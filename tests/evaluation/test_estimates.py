@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.stats import binomtest, ttest_1samp
+from scipy.stats import beta, binomtest, ttest_1samp
+from sklearn.base import clone
 from sklearn.preprocessing import FunctionTransformer
 
 from learnpool import (
@@ -104,3 +105,14 @@ def test_shuffled_targets_score_as_chance(digits):
 def test_what_cannot_be_scored_honestly_is_refused(digits, model, settings, message):
     with pytest.raises(ValueError, match=message):
         estimate(model, digits[0][:6], np.arange(6) % 2, **settings)
+
+
+@pytest.mark.parametrize(("n_folds", "worth"), [(1, 1.0), (5, 0.7)])
+def test_images_of_folds_count_for_less(digits, digits_model, n_folds, worth):
+    y = np.random.default_rng(0).integers(2, size=100)
+    model = clone(digits_model).set_params(classifier__max_iter=1, classifier__calibrate=False)
+    found = estimate(model, digits[0][:100], y, n_folds=n_folds)
+    value, low, high = found.scores["accuracy"]
+    n = worth * len(found.outputs)
+    assert low == pytest.approx(beta.ppf(0.025, n * value, n * (1 - value) + 1), abs=0.01)
+    assert high == pytest.approx(beta.ppf(0.975, n * value + 1, n * (1 - value)), abs=0.01)
