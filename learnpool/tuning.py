@@ -111,6 +111,9 @@ SHARED_WIDTH, COMMON_SPREAD = 0.15, 2.0
 """The fields' smoothness, in sides, and how much freer the common one is than a region's own."""
 N_GAINS, GAIN_SPREAD = 12, 0.5
 """Wide maps are weighed in so many stretches of channels, by about this much in the logarithm."""
+LEAST_SHARED_GAIN, SHARED_JUDGING_BATCHES = 0.012, 3
+"""Maps that gain less evidence an image cost narrow codes a point. They gain up to 0.011 on
+CIFAR-10, and 0.07 to 0.3 where place matters."""
 SHARED_NOISE = 0.5
 """The ridge that is learned with the maps starts at this share of the kernel's diagonal."""
 

@@ -167,6 +167,7 @@ def recipe_of(model: Any, map_shape: Shape, targets: Targets, seed: int) -> Reci
     n_images, n_features = len(targets), math.prod(features)
     shares = _shares_maps(model, n_images, maps[:2])
     weighs = _weighs_channels(model, n_images, map_shape) and not (transfers and depth)
+    wide = map_shape[2] >= tuning.WIDE_MAPS
     few = n_images < tuning.FEWEST_A_FEATURE_TO_REFINE * n_features
     many_codes = map_shape[2] >= tuning.FOURTH_ROOT_CHANNELS and not depth
     suits = len(targets.names) <= tuning.MANY_CLASSES or model.channel_batch_size or few
@@ -176,6 +177,7 @@ def recipe_of(model: Any, map_shape: Shape, targets: Targets, seed: int) -> Reci
         layers=tuple(layers),
         n_features=n_features,
         shares_maps=shares,
+        doubts_shared_maps=shares and model.share_maps == "auto" and not wide,
         weighs_channels=weighs,
         n_shared_steps=tuning.SHARED_STEPS * (shares or weighs),
         trains=trained or (depth > 0 and not fixed) or refines or model.n_channel_splits > 1,

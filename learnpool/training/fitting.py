@@ -43,6 +43,8 @@ def _fit_once(
             layers, gains, losses = learn_shared(backend, recipe, data, advance)
         layers, gains = with_gains(layers, gains)
         trained = Trained(layers, losses, np.empty(0))
+        if recipe.doubts_shared_maps and not len(losses):
+            recipe = replace(recipe, trains=True)
     if recipe.trains:
         trained = learn_layers(job, replace(recipe, layers=trained.layers), data)
     elif recipe.depth:  # Another model's mixing layers need only the scale of these codes.

@@ -42,6 +42,8 @@ class Recipe:
     channel_batch_size: int | None
     n_channel_splits: int
     shares_maps: bool
+    doubts_shared_maps: bool
+    """Whether shared maps that gain little give way to training each channel's own."""
     weighs_channels: bool
     n_shared_steps: int
     """Those of the shared maps and the channels' gains, which come before any other training."""

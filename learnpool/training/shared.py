@@ -13,6 +13,7 @@ little about where to look.
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -123,7 +124,10 @@ class _Field:
 def learn_shared(
     backend: Backend, recipe: Recipe, data: TrainingSet, advance: Advance
 ) -> tuple[tuple[Layer, ...], Array, Array]:
-    """Return the recipe's layers with their regions moved, the gains, and each step's loss."""
+    """Return the recipe's layers with their regions moved, the gains, and each step's loss.
+
+    Regions that stay as they were have no losses.
+    """
     *ahead, regions = recipe.layers
     assert isinstance(regions, Regions)
     start, n_steps = regions.weights.mean(axis=3), recipe.n_shared_steps
@@ -159,7 +163,18 @@ def learn_shared(
         noise *= math.exp(-0.1 * rate * np.sign(for_noise))
         losses.append(loss)
         advance(1)
-    if not recipe.shares_maps:
+
+    def worthwhile() -> bool:
+        some = list(islice(batches, tuning.SHARED_JUDGING_BATCHES))
+
+        def loss(maps: Array) -> float:
+            fresh = _Objective(backend, data, recipe)  # Both then see the same variations.
+            flat = maps.reshape(len(maps), -1)
+            return float(np.mean([fresh(flat, gains(), images, noise)[0] for images in some]))
+
+        return loss(start) - loss(start * factors()) > tuning.LEAST_SHARED_GAIN
+
+    if not recipe.shares_maps or (recipe.doubts_shared_maps and not worthwhile()):
         return recipe.layers, gains(), np.empty(0)
     weights = (regions.weights * factors()[..., None]).clip(0, 1).astype(np.float32)
     # Smaller weights pool nothing, and their products would be slow subnormal numbers.

@@ -96,3 +96,14 @@ def test_a_stretch_of_channels_that_is_noise_is_turned_down(mixed):
     model = LearnedPoolingClassifier(1, n_mixed_channels=mixed, calibrate=False).fit(maps, y)
     scale = model.mixing_.scale if mixed else model.feature_scale_
     assert scale[:128].mean() > 2 * scale[256:].mean()
+
+
+def test_shared_maps_that_gain_little_give_way_to_the_channels():
+    y = np.arange(300) % 10
+    noise = np.random.default_rng(0).random((300, 4, 4, 100))
+    model = LearnedPoolingClassifier(calibrate=False, random_state=0)
+    for signal, share_maps, shared in ((0, "auto", False), (0, True, True), (1, "auto", True)):
+        X = noise.copy()
+        X[:, 0, 0] += signal * (np.arange(100) % 10 == y[:, None])
+        weights = model.set_params(share_maps=share_maps).fit(X, y).pooling_weights_
+        assert np.allclose(weights, weights[..., :1]) == shared
