@@ -142,13 +142,15 @@ def figure(runs):
 def conclusion(runs):
     best, others = max(USUAL, key=lambda f: np.mean(runs[f])), FUNCTIONS[len(USUAL) : -1]
     test = dunnett(*(runs[f] for f in others), control=runs[best], alternative="greater", rng=0)
-    winners = [f"`{f}`" for f, p in zip(others, test.pvalue, strict=True) if p < SIGNIFICANCE]
+    # Runs that are all alike have no statistic, and SciPy then gives a p of 0.
+    chances = np.where(np.isnan(test.statistic), 1, test.pvalue)
+    winners = [f"`{f}`" for f, p in zip(others, chances, strict=True) if p < SIGNIFICANCE]
     verdict = f"does not hold: {', '.join(winners)}" if winners else "holds: no function"
     regions = ttest_ind(runs[REGIONS], runs["average"], equal_var=False).pvalue
     gain = 100 * (np.mean(runs[REGIONS]) - np.mean(runs["average"]))
     return f"""The paper found that no function significantly beats the maximum and the average.
 Here that {verdict} beat `{best}`, the better of the two
-(Dunnett's one-sided test at {SIGNIFICANCE}; the least p is {test.pvalue.min():.2g}).
+(Dunnett's one-sided test at {SIGNIFICANCE}; the least p is {chances.min():.2g}).
 Regions change the average's accuracy by {gain:+.1f} points (Welch's test, p = {regions:.2g})."""
 
 

@@ -57,3 +57,11 @@ def test_so_far_runs_nothing_and_names_what_is_missing(study, tmp_path):
     page = targets.build(so_far)
     assert "| `elpv`, level | 0.250 | 0.500 | 0.750 |" in page
     assert page.count("Not run: ") == 2
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_only_a_better_function_overturns_the_papers_conclusion(study):
+    networks = importlib.import_module("networks")
+    alike = dict.fromkeys(networks.FUNCTIONS, (0.125, 0.125))
+    assert "holds: no function" in networks.conclusion(alike)
+    assert "does not hold: `gated` beat" in networks.conclusion(alike | {"gated": (0.5, 0.51)})
