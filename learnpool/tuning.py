@@ -113,7 +113,7 @@ N_GAINS, GAIN_SPREAD = 12, 0.5
 """Wide maps are weighed in so many stretches of channels, by about this much in the logarithm."""
 LEAST_SHARED_GAIN, SHARED_JUDGING_BATCHES = 0.012, 3
 """Maps that gain less evidence an image cost narrow codes a point. They gain up to 0.011 on
-CIFAR-10, and 0.07 to 0.3 where place matters."""
+300 or more CIFAR-10 images, and 0.07 to 0.3 where place matters."""
 SHARED_NOISE = 0.5
 """The ridge that is learned with the maps starts at this share of the kernel's diagonal."""
 
@@ -177,7 +177,7 @@ WIDE_MAPS, MIXED_FROM_WIDE = 512, 64
 """So many channels have seen parts already. Mixing them into more, or in depth, gains under a point
 for three times the time."""
 FEWEST_TO_MIX_NARROWLY = 1000
-"""Fewer images can afford twice that width, which gains about a point on scenes."""
+"""Fewer images can afford twice that width. On scenes, four times gains two points."""
 FEWEST_TO_MIX_NETWORKS = 1000
 """On 450 photographs of scenes, mixing a network's maps loses a point, in four times the time."""
 REGIONS_FOR_MANY = 9

@@ -103,12 +103,11 @@ def tag_rows(study):
 
 
 def coverage_rows(study):
-    data, seeds = study.data("cifar10"), FIRST_SEED + np.arange(1 if study.quick else N_DRAWS)
+    data = study.data("cifar10")
+    seeds = range(FIRST_SEED, FIRST_SEED + (1 if study.quick else N_DRAWS))
     for title, classes in list(POPULATIONS.items())[-1 if study.quick else 0 :]:
         fit = partial(draw, *data, classes)
-        if runs := study.finished(
-            *(([title, data[0][1], s], partial(fit, s)) for s in seeds.tolist())
-        ):
+        if runs := study.finished(*(([title, data[0][1], s], partial(fit, s)) for s in seeds)):
             value, low, high, fresh = 100 * np.transpose(runs)
             means = (f"{each.mean():.1f}" for each in (value, fresh, high - low))
             yield [title, *means, f"{((low <= fresh) & (fresh <= high)).sum()} of {len(runs)}"]

@@ -67,7 +67,8 @@ class LearnedPoolingClassifier(Classifying, LearnedPooling):
         First learn one smooth map for each region, which all channels share. With
         ``max_iter="auto"``, channels then refine it only if there are more images than pooled
         features. "auto" does so up to 5,000 images, from the soft start, without penalties on ``W``
-        or channel batches. Unless it is False or ``alpha`` is given, so few images also weigh
+        or channel batches. On fewer than 512 channels it drops maps that gain little, and trains
+        each channel's own. Unless it is False or ``alpha`` is given, so few images also weigh
         stretches of 512 or more channels against one another.
     channel_batch_size : int, optional
         Train independent groups of at most this many channels, and join their regions.
