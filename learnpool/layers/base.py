@@ -74,8 +74,8 @@ class Stage(ABC):
         """Return the rule of descent for each parameter."""
         return [Normalised(pace, pace.reach * parameter.step) for parameter in self.parameters]
 
-    def renew(self, pace: Pace, n_passes: int) -> None:  # noqa: B027
-        """Fit those rules to the last sample, after so many passes."""
+    def renew(self, pace: Pace, first: bool) -> None:  # noqa: B027
+        """Fit those rules to the last sample. After the ``first`` time, arrays stay in place."""
 
 
 class Layer(ABC):

@@ -79,15 +79,12 @@ class LinearStage(Stage):
     def _times(self, inverse: Inverse, coef: Array) -> Array:
         return inverse.times(self._backend, coef.reshape(self.coef.shape)).reshape(coef.shape)
 
-    def renew(self, pace: Pace, n_passes: int) -> None:
-        # The features change most at first: renew before passes 0, 1, 2, 4, 8 and so on.
-        if n_passes & (n_passes - 1):
-            return
+    def renew(self, pace: Pace, first: bool) -> None:
         covariance, damping = self._covariance(pace.curvature, pace.seed)
         # At this length a step moves an image's own scores by about 1.
         dimension = self._backend.xp.maximum(covariance.dimension(damping), pace.batch_size)
         inverse, length = covariance.inverse(damping), pace.batch_size / dimension
-        if not n_passes:
+        if first:
             self._inverse, self._length = inverse, length
         for kept, new in zip((*self._inverse, self._length), (*inverse, length), strict=True):
             kept[...] = new

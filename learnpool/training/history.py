@@ -35,7 +35,7 @@ class History:
         return tuple(stage.export() for stage in self._objective.kept)
 
     def record(self, loss: Array) -> None:
-        """Take each group's training loss of a pass. The objective must have observed."""
+        """Take each group's training loss of a pass. To validate, observe first."""
         running, loss = self.running, to_numpy(loss)
         if not np.isfinite(loss).all():
             raise FloatingPointError(

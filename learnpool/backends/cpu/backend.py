@@ -3,14 +3,13 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from learnpool._utils.arrays import to_numpy
 from learnpool.backends.base import (
-    LEAST_SIZE,
     Array,
     Backend,
     Codes,
@@ -37,7 +36,8 @@ from learnpool.backends.formulas.window_program import Program
 from learnpool.backends.threads import Team, open_team
 
 # Waking a thread takes about as long as this many multiply-adds.
-_WORTH_A_THREAD = 2_000_000
+_WORTH_A_THREAD = 500_000
+_SHARED_PRODUCT, _LARGE_PRODUCT = 6_000_000, 200_000_000
 # Threads that write neighbouring channels must not share a cache line.
 _CHANNEL_STEP = 16
 _THIN = 16
@@ -109,8 +109,11 @@ class CpuBackend(Backend):
         """Call ``kernel(*args, start, stop)`` on one part of ``range(width)`` a thread."""
         steps = width // step
         n = max(1, min(self._team.available, steps, work // _WORTH_A_THREAD))
+        if n == 1:
+            return kernel(*args, 0, width)
         edges = [step * (steps * i // n) for i in range(n)] + [width]
         self.map(lambda i: kernel(*args, edges[i], edges[i + 1]), range(n))
+        return None
 
     def _thin_product(self, a: Array, b: Array) -> Array | None:
         """Return the matrix ``a`` times the stack ``b``, if they suit a kernel of our own."""
@@ -139,7 +142,7 @@ class CpuBackend(Backend):
             if thin is not None:
                 return thin.reshape(*stack, n_rows, n_cols)
         work = math.prod(stack) * n_rows * a.shape[-1] * n_cols
-        n_parts = 1 if work < 3 * _WORTH_A_THREAD else 2 if work < 100 * _WORTH_A_THREAD else 8
+        n_parts = 1 if work < _SHARED_PRODUCT else 2 if work < _LARGE_PRODUCT else 8
         if n_parts == 1:
             return a @ b
         out = np.empty((*stack, n_rows, n_cols), np.result_type(a, b))
@@ -257,8 +260,16 @@ class CpuBackend(Backend):
         positions = np.arange(n_positions) * n_channels
         kept, summed = (images, positions) if keep_images else (positions, images)
         out = self.empty(len(kept), *factor.shape[1:])
-        args = (codes.data.reshape(-1), codes.floor, codes.gain, kept, summed, factor, out)
-        self._over_ranges(regions.contract, n_channels, len(kept) * factor.size, *args)
+        contract = partial(regions.contract, codes.data.reshape(-1), codes.floor, codes.gain)
+        work = len(kept) * factor.size
+        if n_channels >= regions.STRIP * self._team.available:
+            self._over_ranges(contract, n_channels, work, kept, summed, factor, out)
+        else:  # Threads that shared so short a row would each fetch all of it.
+
+            def some_rows(start: int, stop: int) -> None:
+                contract(kept[start:stop], summed, factor, out[start:stop], 0, n_channels)
+
+            self._over_ranges(some_rows, len(kept), work, step=4)
         return out
 
     def chunk_size(self, n_images: int, work: int, partial_bytes: int) -> int:
@@ -300,26 +311,15 @@ class CpuBackend(Backend):
     def softmax(
         self, scores: Array, packed: Array, smoothing: float, share: float, losses: Array
     ) -> Array:
-        (_, n, n_classes), weights = scores.shape, share * packed[:, 1:]
-        targets = np.full((n, n_classes), smoothing / n_classes, np.float32)
-        targets[np.arange(n), packed[:, 0].astype(int)] += 1 - smoothing
-        targets *= weights
-        shifted = scores - scores.max(axis=2, keepdims=True)
-        odds = np.exp(shifted)
-        totals = odds.sum(axis=2, keepdims=True)
-        losses[:, :n] += (targets * (np.log(totals) - shifted)).sum(axis=2)
-        return odds * (weights / totals) - targets
+        return training.softmax(scores, packed, smoothing, share, losses)
 
     def combine(self, out: Array, keep: float, factor: float | Array, array: Array) -> None:
-        if keep != 1:
-            out *= keep
-        out += factor * array
+        factors = self.filled(1, factor) if isinstance(factor, float) else factor.reshape(-1)
+        by_group = (a.reshape(len(factors), -1, copy=False) for a in (out, array))
+        training.combine(*by_group, keep, factors)
 
     def inverse_size(self, array: Array, length: float, memory: float, state: Array) -> Array:
-        state *= memory
-        state[0] += np.einsum("ogi,ogi->g", array, array) / array[:, 0].size
-        state[1] += 1
-        return length / (np.sqrt(state[0] / state[1]) + LEAST_SIZE)
+        return training.inverse_size(array, length, memory, state)
 
     def momentum_step(
         self,

@@ -12,7 +12,7 @@ from learnpool.backends.cpu.simd import LANES, aligned, load, prefetch, store
 REGIONS = 4
 TILE = LANES * REGIONS
 # The packed factors of a strip of channels by a run of summed terms stay in the second-level cache.
-_STRIP = 256
+STRIP = 256
 _RUN = 81 if LANES == 16 else 27
 _CACHE_LINE = 64
 # Tiles that are summed side by side, which take half of the processor's registers.
@@ -46,13 +46,13 @@ def contract(
     n_kept = len(kept)
     n_summed, n_regions, n_channels = factor.shape
     factors, results = factor.reshape(-1), out.reshape(-1)
-    most_vectors = (min(_STRIP, stop - start) + LANES - 1) // LANES
+    most_vectors = (min(STRIP, stop - start) + LANES - 1) // LANES
     packed = aligned(np.zeros(most_vectors * _RUN * TILE + 16, np.float32))
     totals = aligned(np.empty(most_vectors * (n_kept + 3) * TILE + 16, np.float32))
     zeros = np.zeros(TILE, np.float32)
     step = _CACHE_LINE // codes.itemsize
-    for first in range(start, stop, _STRIP):
-        n_vectors = (min(_STRIP, stop - first) + LANES - 1) // LANES
+    for first in range(start, stop, STRIP):
+        n_vectors = (min(STRIP, stop - first) + LANES - 1) // LANES
         for region in range(0, n_regions, REGIONS):
             n_tiled = min(REGIONS, n_regions - region)
             for term in range(0, n_summed, _RUN):

@@ -1,8 +1,8 @@
-"""CPU kernels of a training step: augmentation, scaling and the parameters' update."""
+"""CPU kernels of a training step: augmentation, scaling, the loss and the parameters' update."""
 
 import numpy as np
 
-from learnpool.backends.base import ROOT_OFFSET, VARIANCE_OFFSET, Array
+from learnpool.backends.base import LEAST_SIZE, ROOT_OFFSET, VARIANCE_OFFSET, Array
 from learnpool.backends.cpu.jit import inlined, kernel
 
 _OFFSET = np.float32(ROOT_OFFSET)
@@ -122,6 +122,50 @@ def standardise_gradient(
         elif root == 2:
             for f in range(width):
                 g[f] /= np.float32(2) * (abs(z[f] * deviation[f] + mean[f]) + _SQUARE_ROOT)
+
+
+@kernel
+def softmax(scores: Array, packed: Array, smoothing: float, share: float, losses: Array) -> Array:
+    n_groups, n, n_classes = scores.shape
+    gradient = np.empty(scores.shape, np.float32)
+    for group in range(n_groups):
+        for i in range(n):
+            row, slopes, label = scores[group, i], gradient[group, i], int(packed[i, 0])
+            top, odds, shortfall = row.max(), 0.0, 0.0
+            for k in range(n_classes):
+                slopes[k] = np.exp(row[k] - top)
+                odds += slopes[k]
+                shortfall += top - row[k]
+            weight, spread = share * packed[i, 1], smoothing / n_classes
+            own = (1 - smoothing) * (top - row[label])
+            losses[group, i] += weight * (np.log(odds) + own + spread * shortfall)
+            for k in range(n_classes):
+                slopes[k] = weight * (slopes[k] / odds - spread - (1 - smoothing) * (k == label))
+    return gradient
+
+
+@kernel
+def combine(out: Array, array: Array, keep: float, factors: Array) -> None:
+    for group, factor in enumerate(factors):
+        for i in range(out.shape[1]):
+            out[group, i] = np.float32(keep) * out[group, i] + factor * array[group, i]
+
+
+@kernel
+def inverse_size(array: Array, length: float, memory: float, state: Array) -> Array:
+    n_outer, n_groups, n_inner = array.shape
+    out = np.empty(n_groups, np.float32)
+    for group in range(n_groups):
+        squares = 0.0
+        for outer in range(n_outer):
+            line = np.float32(0)
+            for i in range(n_inner):
+                line += array[outer, group, i] ** 2
+            squares += line
+        state[0, group] = memory * state[0, group] + squares / (n_outer * n_inner)
+        state[1, group] = memory * state[1, group] + 1
+        out[group] = length / (np.sqrt(state[0, group] / state[1, group]) + LEAST_SIZE)
+    return out
 
 
 @kernel

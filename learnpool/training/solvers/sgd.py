@@ -72,9 +72,14 @@ class SGD(Solver):
         brakes = np.ones(objective.n_groups)
         with descent.stepper() as step:
             for done in range(n_passes):
-                descent.renew(done)
+                # The features change most at first: renew before passes 0, 1, 2, 4, 8 and so on.
+                if done.bit_count() <= 1:
+                    if done and not history.validates:
+                        objective.observe()
+                    descent.renew(first=not done)
                 loss = descent.run_pass(step, brakes)
-                objective.observe()
+                if history.validates:
+                    objective.observe()
                 history.record(loss)
                 advance(objective.n_groups)
                 # A rising validation loss may be the steps' own noise, which shorter steps remove.
@@ -105,10 +110,10 @@ class Descent:
         self._rules = [rule for stage in objective.stages for rule in stage.steps(self._pace)]
         self._velocities = [backend.xp.zeros_like(p.value) for p in objective.parameters]
 
-    def renew(self, n_passes: int) -> None:
+    def renew(self, first: bool) -> None:
         """Bring the stages' preconditioners up to date."""
         for stage in self._objective.stages:
-            stage.renew(self._pace, n_passes)
+            stage.renew(self._pace, first)
 
     def _move(self, index: int, rates: Array) -> None:
         parameter, velocity = self._objective.parameters[index], self._velocities[index]
