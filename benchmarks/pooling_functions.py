@@ -80,7 +80,7 @@ def compare(name, shape, device):
     x, slopes = tensor(maps, requires_grad=True), tensor(upstream)
     with open_backend(device, None) as backend:
         maps, upstream = backend.asarray(maps), backend.asarray(upstream)
-    calls = max(1, 10_000_000 // maps.size)
+    calls = max(1, 50_000_000 // maps.size)
 
     def ours():
         return pool2d_with_gradients(maps, function, device=device)[1](upstream)["maps"]

@@ -9,6 +9,7 @@ def best_times(contenders, synchronize=lambda: None, repeats=3):
     for turn in range(repeats + 1):
         for name, run in contenders.items():
             synchronize()
+            time.sleep(0.05)  # OpenMP's threads spin for a while, on the next contender's cores.
             start = time.perf_counter()
             run()
             synchronize()

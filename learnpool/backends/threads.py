@@ -4,9 +4,9 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import cache
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any
 
 import joblib
@@ -37,7 +37,7 @@ class _BlasLimit:
     """The first thread to arrive sets a process-wide limit, and the last to leave lifts it."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self.lock = threading.Lock()
         self._users = 0
         self._shared_limits: list[int] = []
 
@@ -45,7 +45,7 @@ class _BlasLimit:
     def held(self) -> Iterator[int]:
         """Hold BLAS to one thread, and yield the number that it was allowed before."""
         shared, own = _blas_libraries()
-        with self._lock:
+        with self.lock:
             if not self._users:
                 self._shared_limits = _set_limits(shared, [1] * len(shared))
             own_limits = _set_limits(own, [1] * len(own))
@@ -53,22 +53,62 @@ class _BlasLimit:
         try:
             yield min(self._shared_limits + own_limits, default=_cpu_count())
         finally:
-            with self._lock:
+            with self.lock:
                 self._users -= 1
                 _set_limits(own, own_limits)
                 if not self._users:
                     _set_limits(shared, self._shared_limits)
 
-    def renew_lock(self) -> None:
-        """A forked child may inherit the lock from a thread that it does not have."""
-        self._lock = threading.Lock()
-
 
 _blas_limit = _BlasLimit()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_blas_limit.renew_lock)
-
 _cpu_count = cache(joblib.cpu_count)
+
+
+class _Helper(threading.Thread):
+    """A thread that runs its ``jobs``, and waits in ``_idle`` between teams."""
+
+    def __init__(self) -> None:
+        super().__init__(name="learnpool", daemon=True)
+        self.jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self.working = threading.Lock()
+        self.start()
+
+    def run(self) -> None:
+        own = _blas_libraries()[1]
+        with _blas_limit.lock:
+            _set_limits(own, [1] * len(own))
+        while (job := self.jobs.get()) is not None:
+            with self.working:
+                job()
+            del job  # It holds on to its arrays.
+
+
+_idle: SimpleQueue[_Helper] = SimpleQueue()
+
+
+def _borrow() -> _Helper:
+    try:
+        return _idle.get_nowait()
+    except Empty:
+        return _Helper()
+
+
+def _stop_idle_helpers() -> None:
+    """Python warns of a fork while other threads are alive."""
+    with suppress(Empty):
+        while helper := _idle.get_nowait():
+            helper.jobs.put(None)
+            helper.join()
+
+
+def _start_child() -> None:
+    """Other threads may have held the lock, or given helpers back, just before the fork."""
+    global _idle
+    _idle, _blas_limit.lock = SimpleQueue(), threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_stop_idle_helpers, after_in_child=_start_child)
 
 
 class Team:
@@ -80,20 +120,13 @@ class Team:
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self._helpers: list[threading.Thread] = []
-        self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._helpers: list[_Helper] = []
         self._busy = False
 
     @property
     def available(self) -> int:
         """The threads that ``map`` would use now: one when called from inside a task."""
         return 1 if self._busy else self.size
-
-    def _serve(self) -> None:
-        with _blas_limit.held():
-            while (job := self._jobs.get()) is not None:
-                job()
-                del job  # It holds on to its arrays.
 
     def map[Task, Result](
         self, function: Callable[[Task], Result], tasks: Sequence[Task]
@@ -103,10 +136,7 @@ class Team:
         if n_helpers < 1:
             return [function(task) for task in tasks]
         while len(self._helpers) < n_helpers:
-            self._helpers.append(
-                threading.Thread(target=self._serve, name="learnpool", daemon=True)
-            )
-            self._helpers[-1].start()
+            self._helpers.append(_borrow())
         results: list[Any] = [None] * len(tasks)
         waiting = iter(range(len(tasks)))
         outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
@@ -123,8 +153,8 @@ class Team:
 
         self._busy = True
         try:
-            for _ in range(n_helpers):
-                self._jobs.put(work)
+            for helper in self._helpers[:n_helpers]:
+                helper.jobs.put(work)
             work()
             errors = [outcomes.get() for _ in range(n_helpers + 1)]
         finally:
@@ -135,16 +165,15 @@ class Team:
         return results
 
     def close(self) -> None:
-        """Stop the helpers."""
-        for _ in self._helpers:
-            self._jobs.put(None)
+        """Give the helpers back, once they have finished: Ctrl-C may have left them at work."""
         for helper in self._helpers:
-            helper.join()
+            with helper.working:
+                _idle.put(helper)
 
 
 @contextmanager
 def open_team(n_jobs: int | None) -> Iterator[Team]:
-    """Start a team for one call of an estimator, so that no thread outlives it or meets a fork.
+    """Gather a team for one call of an estimator.
 
     ``None`` takes as many threads as BLAS may use. That is every core, except inside joblib and
     Dask workers, which lower it to their share.

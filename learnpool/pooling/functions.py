@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from learnpool.backends import Array, Backend, Codes, to_numpy
-from learnpool.backends.formulas.terms import LOWEST, Term, where
+from learnpool.backends.formulas.terms import LOWEST, Shortcut, Term, where
 
 Gradients = dict[str, Array]
 
@@ -70,6 +70,10 @@ class PoolingFunction:
     def trained(self) -> list[str]:
         """The parameters that training moves."""
         return [name for name, kind in self.parameters.items() if kind.step]
+
+    def _shortcut(self, x: Term, w: Term, **parameters: Term) -> Shortcut | None:
+        """Return any quicker form of the formula for regions."""
+        return None
 
     def start(self, length: int, n_channels: int, rng: np.random.Generator) -> Mapping[str, Any]:
         """Return the values of the parameters that were left as None."""

@@ -11,9 +11,6 @@ from learnpool.pooling.functions import Gradients, PoolingFunction
 from learnpool.pooling.trainable import POOLING_FUNCTIONS
 from learnpool.pooling.windows import Pool, sliding_windows
 
-# Fewer values are pooled in about the time that it takes to start and stop a thread.
-WORTH_THREADS = 1 << 21
-
 
 def pool2d_with_gradients(
     maps: Any,
@@ -40,7 +37,6 @@ def pool2d_with_gradients(
         windows.members.shape[1], n_channels, 0 if random_state is None else draw_seed(random_state)
     )
     shape = (len(given), *windows.grid, *given.shape[3:])
-    n_jobs = 1 if n_jobs is None and given.size < WORTH_THREADS else n_jobs
     with open_backend(device, n_jobs) as backend:
         data = backend.asarray(given, np.float32).reshape(len(given), -1, n_channels)
         pool, codes = Pool(backend, filled, windows), backend.plain(data)

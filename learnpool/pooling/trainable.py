@@ -3,6 +3,7 @@
 Every channel has parameters of its own. Fields left as None start at the documented value.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -10,7 +11,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from learnpool.backends import Array, Backend, Codes
-from learnpool.backends.formulas.terms import Term, where
+from learnpool.backends.formulas.terms import Shortcut, Term, where
 from learnpool.pooling.functions import (
     Average,
     Gradients,
@@ -25,6 +26,8 @@ from learnpool.pooling.functions import (
 
 # Only a member of zero weight has an exponent above 0. It still gets a gradient, but a finite one.
 _MOST_EXPONENT = 3.0
+_LEAST_TOP = 1e-37  # Its inverse is finite.
+_SAFE_EXPONENT, _NO_ODDS = 45.0, 1e-32
 _SQUEEZE_RATIO, _FEWEST_SQUEEZED = 16, 4
 
 
@@ -77,7 +80,7 @@ class LearnedNorm(PoolingFunction):
     def formula(self, x: Term, w: Term, p: Term) -> Term:
         size = abs(x)
         top = largest(size, w).held()
-        powers = ((size / where(top > 0, top, 1)).log() * p).exp(_MOST_EXPONENT)
+        powers = ((size * (1 / where(top > _LEAST_TOP, top, 1))).log() * p).exp(_MOST_EXPONENT)
         return top * weighted_mean(powers, w) ** (1 / p)
 
 
@@ -93,6 +96,18 @@ class SmoothMax(PoolingFunction):
         pivot = (sign * largest(sign * x, w)).held()
         offsets = x - pivot
         return pivot + weighted_mean(offsets, w * (tau * offsets).exp(_MOST_EXPONENT))
+
+    def _shortcut(self, x: Term, w: Term, **parameters: Term) -> Shortcut | None:
+        """Exponentials that need no pivot serve all regions."""
+        if type(self).formula is not SmoothMax.formula:
+            return None
+        odds = Term("exp", parameters["tau"] * x)
+        inverse = 1 / ((w * odds).sum() + _NO_ODDS)
+        value = (w * (odds * x)).sum() * inverse
+        most = where(w > 0, odds, 0).max().held() * math.exp(_MOST_EXPONENT)
+        slopes = w * where(odds < most, odds, most) * (x - value.held())
+        risk = abs(parameters["tau"]) * abs(x).max() - _SAFE_EXPONENT
+        return Shortcut(risk, value, slopes.sum() * inverse.held())
 
     def start(self, length: int, n_channels: int, rng: np.random.Generator) -> Mapping[str, Any]:
         return {"tau": rng.standard_normal(n_channels)}

@@ -9,7 +9,7 @@ import numpy as np
 
 from learnpool._utils.validation import check_pair, choose_part
 from learnpool.backends import Array, Backend, Codes
-from learnpool.backends.formulas.terms import Term, as_term, in_order
+from learnpool.backends.formulas.terms import Shortcut, Term, as_term, in_order
 from learnpool.backends.formulas.window_program import LONGEST_SORT, Program
 from learnpool.pooling.functions import Gradients, PerMember, PoolingFunction, Sum
 from learnpool.pooling.trainable import POOLING_FUNCTIONS
@@ -17,7 +17,7 @@ from learnpool.pooling.trainable import POOLING_FUNCTIONS
 Backward = Callable[[Array, Collection[str]], Gradients]
 """Takes the gradient for the pooled values, and returns those for the named arrays."""
 
-_formulas: dict[Any, Term] = {}
+_formulas: dict[Any, tuple[Term, Shortcut | None]] = {}
 
 
 class Windows(NamedTuple):
@@ -79,8 +79,10 @@ class WindowPooling:
         return sliding_windows(grid, self.window, self.stride, covering=True)
 
 
-def record(function: PoolingFunction, names: tuple[str, ...], unit: float, length: int) -> Term:
-    """Record a function's formula, once for all instances that differ only in their parameters."""
+def record(
+    function: PoolingFunction, names: tuple[str, ...], unit: float, length: int
+) -> tuple[Term, Shortcut | None]:
+    """Record a formula and its shortcut, once for all instances that differ only in parameters."""
     settings = {k: v for k, v in vars(function).items() if k not in function.parameters}
     key = (type(function), repr(settings), names, unit, length)
     if key not in _formulas:
@@ -90,8 +92,8 @@ def record(function: PoolingFunction, names: tuple[str, ...], unit: float, lengt
             if name != "w"
         }
         x, w = (Term("input", label=name, varies=True) for name in "xw")
-        w = w if "w" in names else Term("constant", label=1.0, varies=True)
-        value = as_term(function.formula(x * unit, w, **inputs))
+        x, w = x * unit, w if "w" in names else Term("constant", label=1.0, varies=True)
+        value = as_term(function.formula(x, w, **inputs))
         if value.varies:
             raise ValueError(
                 f"{type(function).__name__}.formula must give one value a window: reduce the "
@@ -103,8 +105,11 @@ def record(function: PoolingFunction, names: tuple[str, ...], unit: float, lengt
                     f"{type(function).__name__}.formula picks members that a window of {length} "
                     "does not have."
                 )
-        # The last term keeps a NaN or an infinity from being dropped by a comparison.
-        _formulas[key] = value * (1 / unit) + (x * 0).sum()
+        # This keeps a NaN or an infinity from being dropped by a comparison.
+        guard = (x * 0).sum()
+        quick = function._shortcut(x, w, **inputs) if "w" in names else None
+        shortcut = quick and Shortcut(quick.risk, *(t * (1 / unit) + guard for t in quick[1:]))
+        _formulas[key] = value * (1 / unit) + guard, shortcut
     return _formulas[key]
 
 
@@ -155,10 +160,10 @@ class Pool:
             (name, (arguments[name].ndim == 4, shape[1] > 1, shape[2] > 1))
             for name, shape in shapes.items()
         )
-        formula = record(self._function, tuple(arguments), self._unit, length)
+        formula, shortcut = record(self._function, tuple(arguments), self._unit, length)
         if length > LONGEST_SORT and any(t.operation == "rank" for t in in_order([formula])):
             raise ValueError(f"At most {LONGEST_SORT} values can be sorted, got {length}.")
-        program = Program(formula, length, codes.data.dtype == np.uint8, axes)
+        program = Program(formula, length, codes.data.dtype == np.uint8, axes, shortcut=shortcut)
         work = 8 * n_windows * length * n_channels
 
         def run(program: Program, pooled: Array, chunk_size: int, *gradients: Array) -> None:

@@ -8,7 +8,6 @@ import torch
 
 from learnpool.backends import open_backend
 from learnpool.pooling import PoolingFunction
-from learnpool.pooling.sliding import WORTH_THREADS
 from learnpool.pooling.windows import Pool, Windows
 
 
@@ -40,7 +39,7 @@ class Fused(torch.autograd.Function):
         maps, *arrays = (tensor.detach().contiguous().numpy() for tensor in tensors)
         named = dict(zip(function.parameters, arrays, strict=True))
         function = replace(function, **named) if named else function  # type: ignore[type-var]
-        n_jobs = torch.get_num_threads() if maps.size >= WORTH_THREADS else 1
+        n_jobs = torch.get_num_threads()
         with open_backend("cpu", n_jobs) as backend:
             codes = backend.plain(maps.reshape(len(maps), -1, maps.shape[3]))
             pooled, ctx.step_back = Pool(backend, function, windows)(codes)

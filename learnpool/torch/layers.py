@@ -61,7 +61,7 @@ class Pooling(nn.Module):
         self.channels, self._unit = int(channels), unit
         self._excited = isinstance(function, ExcitedSmoothMax)
         names = ["tau"] if self._excited else list(function.parameters)
-        self._steps = instructions(record(function, (*names, *["w"] * weighted), unit, length))
+        self._steps = instructions(record(function, (*names, *["w"] * weighted), unit, length)[0])
         kinds = function.parameters.items()
         self._bounds = {name: (float(kind.low), float(kind.high)) for name, kind in kinds}
         self._by_member = [name for name, kind in kinds if isinstance(kind, PerMember)]

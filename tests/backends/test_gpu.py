@@ -28,7 +28,7 @@ from learnpool.training.solvers.sgd import Descent
 def program_of(function):
     names = (*function.parameters, "w")
     axes = tuple((name, (name == "tau", name[0] == "w", name == "w")) for name in names)
-    return Program(record(function, names, 1.0, 81), 81, True, axes)
+    return Program(record(function, names, 1.0, 81)[0], 81, True, axes)
 
 
 def sources():

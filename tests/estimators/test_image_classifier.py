@@ -1,4 +1,6 @@
+import copy
 import os
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -116,14 +118,17 @@ def test_threads_can_fit_and_predict_at_once(digits, digits_model):
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_forked_child_can_predict(digits, digits_model):
-    expected = digits_model.predict(digits[0])
+    model = copy.copy(digits_model).set_params(n_jobs=2)
+    expected = model.predict(digits[0])
+    assert any(thread.name == "learnpool" for thread in threading.enumerate())
     if (child := os.fork()) == 0:
         status = 1
         try:
-            status = int((digits_model.predict(digits[0]) != expected).any())
+            status = int((model.predict(digits[0]) != expected).any())
         finally:
             os._exit(status)
     assert os.waitpid(child, 0)[1] == 0
+    assert not any(thread.name == "learnpool" for thread in threading.enumerate())
 
 
 def test_changes_add_to_those_of_the_first_classifier(digits, digits_model):

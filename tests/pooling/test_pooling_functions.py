@@ -266,3 +266,23 @@ def test_bad_settings_are_named(arguments, message):
 def test_nan_is_not_lost_in_a_maximum():
     with pytest.raises(ValueError, match="NaN"):
         pool2d(np.array([[[1, np.nan], [2, 3]]]), "max")
+
+
+@pytest.mark.parametrize("largest_tau", [40, 400])
+@pytest.mark.parametrize("n_channels", [3, 17, 263])
+def test_a_smooth_maximums_shortcut_changes_nothing(backend, largest_tau, n_channels):
+    class Careful(SmoothMax):
+        def formula(self, x, w, tau):
+            return super().formula(x, w, tau)
+
+    rng = np.random.default_rng(0)
+    x = rng.random((3, 12, n_channels), np.float32)
+    w = rng.uniform(0.2, 1, (12, 2, n_channels)) * (np.arange(12) % 3 > 0)[:, None, None]
+    tau = np.linspace(-largest_tau, largest_tau, n_channels)
+    results = []
+    for kind in (SmoothMax, Careful):
+        pool = Pool(backend, kind(tau), weights=backend.asarray(w, np.float32))
+        pooled, backward = pool(backend.plain(backend.asarray(x)))
+        results.append({"value": pooled} | backward(0 * pooled + 1, ["x", "w", "tau"]))
+    for name, quick in results[0].items():
+        assert_allclose(to_numpy(quick), to_numpy(results[1][name]), atol=2e-4, rtol=1e-3)

@@ -41,7 +41,7 @@ _SHARED_PRODUCT, _LARGE_PRODUCT = 6_000_000, 200_000_000
 # Threads that write neighbouring channels must not share a cache line.
 _CHANNEL_STEP = 16
 _THIN = 16
-_MOST_CHUNKS, _PROGRAM_STRIP = 16, 256
+_MOST_CHUNKS, _CHUNK_WORK, _PROGRAM_STRIP = 16, 1_500_000, 256
 # Outside these limits one matrix product is faster than Winograd's method.
 _LONG_PATCH, _MOST_BANDS = 36, 8
 
@@ -273,12 +273,13 @@ class CpuBackend(Backend):
         return out
 
     def chunk_size(self, n_images: int, work: int, partial_bytes: int) -> int:
-        return -(-n_images // min(max(n_images * work // _WORTH_A_THREAD, 1), _MOST_CHUNKS))
+        return -(-n_images // min(max(n_images * work // _CHUNK_WORK, 1), _MOST_CHUNKS))
 
     def run_program(self, program: Program, arrays: list[Array], sizes: tuple[int, ...]) -> None:
         n_images, chunk_size, *_, n_channels = sizes
         # Two vectors side by side hide the latency of a long formula.
-        run = compile_program(program, 2 * LANES if n_channels > 3 * LANES else LANES)
+        lanes = 2 * LANES if n_channels > 3 * LANES else LANES
+        run = compile_program(program, lanes, narrow=n_channels < LANES)
         shared = np.array([*(array.ctypes.data for array in arrays), *sizes], np.int64)
         tasks = [
             (chunk, images.start, images.stop, channels.start, channels.stop)

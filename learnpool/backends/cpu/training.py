@@ -161,7 +161,7 @@ def inverse_size(array: Array, length: float, memory: float, state: Array) -> Ar
             line = np.float32(0)
             for i in range(n_inner):
                 line += array[outer, group, i] ** 2
-            squares += line
+            squares += float(line)
         state[0, group] = memory * state[0, group] + squares / (n_outer * n_inner)
         state[1, group] = memory * state[1, group] + 1
         out[group] = length / (np.sqrt(state[0, group] / state[1, group]) + LEAST_SIZE)

@@ -34,8 +34,9 @@ def _index(value: Any) -> Any:
 
 class _LlvmWriter(Writer):
     def __init__(
-        self, builder: Any, program: Program, arguments: dict[str, Any], lanes: int
+        self, builder: Any, program: Program, arguments: dict[str, Any], lanes: int, narrow: bool
     ) -> None:
+        self._narrow = narrow
         self._builder, self._arguments, self._lanes = builder, arguments, lanes
         self._floats, self._ints = ir.VectorType(_FLOAT, lanes), ir.VectorType(_INT, lanes)
         self._elements = {name: _ELEMENTS[kind] for name, kind in program.arrays.items()}
@@ -54,7 +55,19 @@ class _LlvmWriter(Writer):
         return self._builder.gep(start, [index])
 
     def look_up(self, array: str, index: Any) -> Any:
-        return self._builder.load(self._element(array, index))
+        value = self._builder.load(self._element(array, index))
+        # LLVM would otherwise read it again after every store.
+        value.set_metadata("invariant.load", self._builder.module.add_metadata([]))
+        return value
+
+    def branches(self, risk: Any) -> Iterator[bool]:
+        builder = self._builder
+        risky = builder.fcmp_unordered(">", risk, self.number(0.0))
+        bits = builder.bitcast(risky, ir.IntType(self._lanes))
+        with builder.if_else(builder.icmp_unsigned("!=", bits, bits.type(0))) as blocks:
+            for careful, block in zip((True, False), blocks, strict=True):
+                with block:
+                    yield careful
 
     @contextmanager
     def loop(self, start: Any, stop: Any, step: int = 1) -> Iterator[Any]:
@@ -64,11 +77,17 @@ class _LlvmWriter(Writer):
     @contextmanager
     def channels(self) -> Iterator[None]:
         builder, last = self._builder, self.size("last_channel")
-        with self.loop(self.size("first_channel"), last, self._lanes) as self._channel:
-            left = builder.trunc(builder.sub(last, self._channel), _INT)
-            self._whole = builder.icmp_signed(">=", left, _INT(self._lanes))
+        with self.loop(self.size("first_channel"), last, self._lanes) as first:
+            left = builder.sub(last, first)
+            self._whole = builder.icmp_signed(">=", left, _INDEX(self._lanes))
             lanes = ir.Constant(self._ints, list(range(self._lanes)))
-            self._mask = builder.icmp_signed("<", lanes, self._repeat(left))
+            if self._narrow:
+                self._channel, before = first, "<"
+            else:  # The last vector steps back, so that only its stores need a mask.
+                back = builder.sub(last, _INDEX(self._lanes))
+                self._channel, before = builder.select(self._whole, first, back), ">="
+                left = builder.sub(first, self._channel)
+            self._mask = builder.icmp_signed(before, lanes, self._repeat(builder.trunc(left, _INT)))
             yield
 
     def _repeat(self, scalar: Any) -> Any:
@@ -99,17 +118,11 @@ class _LlvmWriter(Writer):
         floats = self._elements[array] == _FLOAT
         vector = ir.VectorType(self._elements[array], self._lanes)
         name = f"llvm.masked.load.v{self._lanes}{'f32' if floats else 'i8'}.p0"
-        masked = (name, vector, address, _INT(1), self._mask, ir.Constant(vector, None))
-        if floats:
-            return self._call(*masked)
-        # Without AVX-512, a masked load of bytes takes a branch for each lane.
-        loaded = cgutils.alloca_once(builder, vector)
-        with builder.if_else(self._whole, likely=True) as (whole, part):
-            with whole:
-                builder.store(builder.load(address, align=1), loaded)
-            with part:
-                builder.store(self._call(*masked), loaded)
-        return builder.sitofp(builder.zext(builder.load(loaded), self._ints), self._floats)
+        if self._narrow:
+            loaded = self._call(name, vector, address, _INT(1), self._mask, vector(None))
+        else:
+            loaded = builder.load(address, align=1)
+        return loaded if floats else builder.sitofp(builder.zext(loaded, self._ints), self._floats)
 
     def store(self, array: str, row: Any, value: Any) -> None:
         address, name = self._vector(array, row), f"llvm.masked.store.v{self._lanes}f32.p0"
@@ -138,7 +151,9 @@ class _LlvmWriter(Writer):
     def apply(self, operation: str, *values: Any) -> Any:
         values = tuple(self.number(v) if isinstance(v, int | float) else v for v in values)
         if operation in _INSTRUCTIONS:
-            return getattr(self._builder, _INSTRUCTIONS[operation])(*values, flags=["contract"])
+            return getattr(self._builder, _INSTRUCTIONS[operation])(
+                *values, flags=["contract", "nsz"]
+            )
         if operation in (">", "=="):
             holds = self._builder.fcmp_ordered(operation, *values[:2])
             return self._builder.select(holds, *values[2:])
@@ -177,8 +192,11 @@ class _LlvmWriter(Writer):
 
 
 @cache
-def compile_program(program: Program, lanes: int) -> Callable[..., None]:
-    """Return a kernel. It takes the arrays' addresses and ``SIZES`` as int64, and then its task."""
+def compile_program(program: Program, lanes: int, narrow: bool) -> Callable[..., None]:
+    """Return a kernel. It takes the arrays' addresses and ``SIZES`` as int64, and then its task.
+
+    ``narrow`` says that there are fewer channels than ``lanes``.
+    """
     names = (*program.arrays, *SIZES)
 
     @intrinsic
@@ -188,7 +206,7 @@ def compile_program(program: Program, lanes: int) -> Callable[..., None]:
             values = [builder.load(builder.gep(data, [_INDEX(i)])) for i in range(len(names))]
             values += cgutils.unpack_tuple(builder, args[1])
             arguments = dict(zip((*names, *_TASK), values, strict=True))
-            write_program(_LlvmWriter(builder, program, arguments, lanes), program)
+            write_program(_LlvmWriter(builder, program, arguments, lanes, narrow), program)
             return context.get_dummy_value()
 
         return types.void(shared, task), emit

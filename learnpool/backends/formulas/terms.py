@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, NoReturn
 LOWEST = -3e38
 """Stands for minus infinity, which would turn into NaN when it is masked by a zero."""
 _LARGEST_EXPONENT, _LEAST_LOGARITHM, _FLAT_TANH = 80.0, 1e-30, 40.0
-_REDUCTIONS = ("sum", "max")
+REDUCTIONS = ("sum", "max")
 _WORDS = (
     "A pooling formula has + - * / **, abs() and where(a > b, c, d); the methods exp, log, sqrt, "
     "tanh, sum, mean, min, max and sorted; and slices such as x.sorted()[-2:]."
@@ -39,7 +39,7 @@ class Term:
     def __init__(self, operation: str, *operands: Any, varies: bool = False, label: Any = None):
         self.operation, self.label = operation, label
         self.operands: tuple[Term, ...] = tuple(map(as_term, operands))
-        inherited = operation not in _REDUCTIONS and any(term.varies for term in self.operands)
+        inherited = operation not in REDUCTIONS and any(term.varies for term in self.operands)
         self.varies: bool = varies or inherited
         slices = {each for term in self.operands if term.varies for each in term._slices}
         self._slices: set[Any] = slices if inherited else {None}
@@ -168,6 +168,15 @@ class Term:
         return Term("held", self)
 
 
+class Shortcut(NamedTuple):
+    """A quicker form of a formula, for the images and channels whose ``risk`` is not positive."""
+
+    risk: Term
+    value: Term
+    surrogate: Term
+    """Has the gradients of the formula, though not its value."""
+
+
 def as_term(value: Any) -> Term:
     """Return a term, or a number as one."""
     if isinstance(value, Term):
@@ -241,7 +250,7 @@ def gradients(result: Term, upstream: Term, names: Collection[str]) -> dict[str,
             found[term.label] = slopes[term]
         for operand, slope in zip(term.operands, _slopes(term, slopes[term]), strict=True):
             if slope is not None:
-                repeated = term.varies or term.operation in _REDUCTIONS
+                repeated = term.varies or term.operation in REDUCTIONS
                 slope = Term("sum", slope) if repeated and not operand.varies else slope
                 slopes[operand] = slopes[operand] + slope if operand in slopes else slope
     return found

@@ -5,11 +5,19 @@ a chunk of images and some channels, and no other task writes where it does.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any, NamedTuple
 
-from learnpool.backends.formulas.terms import LOWEST, Term, gradients, in_order
+from learnpool.backends.formulas.terms import (
+    LOWEST,
+    REDUCTIONS,
+    Shortcut,
+    Term,
+    gradients,
+    in_order,
+)
 
 SIZES = ("n_images", "chunk_size", "n_positions", "n_windows", "n_channels")
 """The kernel's integer arguments. A writer adds ``chunk``, ``first_image`` and ``last_image``."""
@@ -19,6 +27,8 @@ _LONGEST_UNROLLED = 9
 # Past this length, computing a costly term again is better than keeping it on the stack.
 _LONGEST_KEPT = 256
 _PERMUTATIONS = ("rank", "to_rank", "from_rank")
+# These are known only once every member has been seen.
+_WHOLE = (*REDUCTIONS, *_PERMUTATIONS)
 
 
 class Program(NamedTuple):
@@ -34,6 +44,7 @@ class Program(NamedTuple):
     """The inputs whose gradients are computed. Without any, the formula's value is."""
     disjoint: bool = False
     """Whether each position is in exactly one window."""
+    shortcut: Shortcut | None = None
 
     @property
     def apart(self) -> bool:
@@ -74,6 +85,10 @@ class Writer(ABC):
         """Repeat what is written inside for the task's windows: all, unless they are ``apart``."""
         return self.loop(0, self.size("n_windows"))
 
+    def branches(self, risk: Any) -> Iterator[bool]:
+        """Yield True for what runs if ``risk`` is positive in any channel, and else False."""
+        yield True
+
     @abstractmethod
     def channels(self) -> AbstractContextManager[None]:
         """Repeat what is written inside for all of the task's channels."""
@@ -108,13 +123,18 @@ class Writer(ABC):
 
 
 class _Window:
-    """Writes the statements for one window of one image."""
+    """Writes the statements for one window of one image, given what is known ``before``."""
 
-    def __init__(self, writer: Writer, program: Program, image: Any, window: Any) -> None:
+    def __init__(
+        self, writer: Writer, program: Program, image: Any, window: Any, before: Any = None
+    ) -> None:
         self._to, self._program, self._image, self._window = writer, program, image, window
-        self._row = writer.offset(image, writer.size("n_windows"), window)
-        self._values: dict[Term, Any] = {}
-        self._kept: dict[Term, Any] = {}
+        self._values: dict[Term, Any] = dict(before._values) if before else {}
+        self._kept: dict[Term, Any] = dict(before._kept) if before else {}
+
+    @property
+    def _row(self) -> Any:
+        return self._to.offset(self._image, self._to.size("n_windows"), self._window)
 
     def _members(self, stop: Any = None) -> Iterator[Any]:
         stop = self._program.length if stop is None else stop
@@ -145,6 +165,18 @@ class _Window:
         decode = ("*", code, code) if self._program.rounded else ("-", code, to.load("floor", 0))
         return to.apply("*", to.apply(*decode), to.load("gain", 0))
 
+    def _output(self, name: str, member: Any, value: Any) -> Any:
+        to = self._to
+        if name == "pooled":
+            return to.store(name, self._row, value)
+        if name == "x":
+            row = self._cell(self._image, member)
+        else:
+            row = self._place(name, member, to.size("chunk"))
+        if name != "x" or not self._program.disjoint:
+            value = to.apply("+", value, to.load(f"for_{name}", row))
+        return to.store(f"for_{name}", row, value)
+
     def _value(self, term: Term, member: Any, known: dict[Term, Any]) -> Any:
         if term in self._values:
             return self._values[term]
@@ -160,26 +192,36 @@ class _Window:
                 known[term] = self._input(term.label, member)
             elif term.operation == "held":
                 known[term] = operands[0]
+            elif term.operation == "output":
+                known[term] = self._output(term.label, member, *operands)
             else:
                 known[term] = self._to.apply(term.operation, *operands)
         return known[term]
 
+    def _sweep(self, terms: list[Term]) -> None:
+        """Reduce, keep or write out each term, all in one pass over the members."""
+        to, length = self._to, self._program.length
+        totals = {term: to.variables(1) for term in terms if term.operation in REDUCTIONS}
+        kept = {t: to.variables(length) for t in terms if t.varies and t.operation != "output"}
+        for term, total in totals.items():
+            to.set(total, 0, to.number(0.0 if term.operation == "sum" else LOWEST))
+        for member in self._members() if terms else ():
+            known: dict[Term, Any] = {}
+            for term in terms:
+                value = self._value(term.operands[0] if term in totals else term, member, known)
+                if term in kept:
+                    to.set(kept[term], member, value)
+                elif term in totals:
+                    pair = value, to.get(totals[term], 0)
+                    step = ("+", *pair) if term.operation == "sum" else (">", *pair, *pair)
+                    to.set(totals[term], 0, to.apply(*step))
+        self._values |= {term: to.get(total, 0) for term, total in totals.items()}
+        self._kept |= kept
+
     def _keep(self, term: Term) -> Any:
         if term not in self._kept:
-            kept = self._to.variables(self._program.length)
-            for member in self._members():
-                self._to.set(kept, member, self._value(term, member, {}))
-            self._kept[term] = kept
+            self._sweep([term])
         return self._kept[term]
-
-    def _reduce(self, term: Term) -> Any:
-        to, summing = self._to, term.operation == "sum"
-        total = to.variables(1)
-        to.set(total, 0, to.number(0.0 if summing else LOWEST))
-        for member in self._members():
-            pair = self._value(term.operands[0], member, {}), to.get(total, 0)
-            to.set(total, 0, to.apply("+", *pair) if summing else to.apply(">", *pair, *pair))
-        return to.get(total, 0)
 
     def _rank(self, values: Any) -> Any:
         """Compare all pairs, which needs no branch. Ties keep their order."""
@@ -207,61 +249,74 @@ class _Window:
             to.set(out, target, to.get(found, 0))
         return out
 
-    def _prepare(self, results: list[Term]) -> None:
-        """Compute what is the same for all members, and keep what is costly for each."""
-        for term in in_order(results):
-            costly = term.operation in ("exp", "log") or term.label == "x"
-            if term.operation in ("sum", "max"):
-                self._values[term] = self._reduce(term)
-            elif term.operation == "rank":
-                self._kept[term] = self._rank(self._keep(term.operands[0]))
-            elif term.operation in _PERMUTATIONS:
-                values, ranks = map(self._keep, term.operands)
-                self._kept[term] = self._permute(values, ranks, term.operation == "to_rank")
-            elif not term.varies:
-                self._values[term] = self._value(term, 0, {})
-            elif costly and self._program.length <= _LONGEST_KEPT:
-                self._keep(term)
+    def write(self, terms: list[Term], keep: Collection[Term] = ()) -> None:
+        """Compute terms that are ``in_order``, in as few passes over the members as can be."""
+        terms = [term for term in terms if term not in self._values and term not in self._kept]
+        passes: dict[Term, int] = {}
+        for term in terms:
+            earlier = (o for o in term.operands if o in passes)
+            passes[term] = max((passes[o] + (o.operation in _WHOLE) for o in earlier), default=0)
+        for number in range(max(passes.values(), default=0) + 1):
+            ready, swept = [term for term in terms if passes[term] == number], []
+            for term in ready:
+                costly = term.operation in ("exp", "log") or term.label == "x" or term in keep
+                kept = costly and self._program.length <= _LONGEST_KEPT
+                if not (term.varies or term.operation in REDUCTIONS):
+                    self._values[term] = self._value(term, 0, {})
+                elif kept or term.operation in (*REDUCTIONS, "output"):
+                    swept.append(term)
+            self._sweep(swept)
+            for term in ready:
+                if term.operation == "rank":
+                    self._kept[term] = self._rank(self._keep(term.operands[0]))
+                elif term.operation in _PERMUTATIONS:
+                    values, ranks = map(self._keep, term.operands)
+                    self._kept[term] = self._permute(values, ranks, term.operation == "to_rank")
 
-    def write_value(self) -> None:
-        self._prepare([self._program.formula])
-        self._to.store("pooled", self._row, self._values[self._program.formula])
+    def value_of(self, term: Term) -> Any:
+        """Compute a term that does not vary."""
+        self.write(in_order([term]))
+        return self._values[term]
 
-    def write_gradients(self) -> None:
-        to, program = self._to, self._program
-        slopes = gradients(program.formula, Term("input", label="upstream"), program.wanted)
-        inputs = [term for term in in_order([program.formula]) if term.operation == "input"]
-        varying = {term.label for term in inputs if term.varies}
-        self._prepare(list(slopes.values()))
 
-        def add(name: str, member: Any, known: dict[Term, Any]) -> None:
-            value = self._value(slopes[name], member, known)
-            if name == "x":
-                row = self._cell(self._image, member)
-            else:
-                row = self._place(name, member, to.size("chunk"))
-            if name != "x" or not program.disjoint:
-                value = to.apply("+", value, to.load(f"for_{name}", row))
-            to.store(f"for_{name}", row, value)
+def _outputs(program: Program, formula: Term) -> list[Term]:
+    """Return what writes the formula's value or gradients, after all that it needs."""
+    if not program.wanted:
+        return in_order([Term("output", formula, label="pooled")])
+    slopes = gradients(formula, Term("input", label="upstream"), program.wanted)
+    varying = {t.label for t in in_order([formula]) if t.operation == "input" and t.varies}
+    return in_order([Term("output", s, label=n, varies=n in varying) for n, s in slopes.items()])
 
-        for name in sorted(slopes.keys() - varying):
-            add(name, 0, {})
-        for member in self._members():
-            known: dict[Term, Any] = {}
-            for name in sorted(slopes.keys() & varying):
-                add(name, member, known)
+
+def _write_regions(to: Writer, program: Program, image: Any) -> None:
+    """Regions have the same members, so what does not depend on their weights is computed once."""
+    start, quick = _Window(to, program, image, 0), program.shortcut
+    for careful in to.branches(start.value_of(quick.risk)) if quick else [True]:
+        formula = program.formula
+        if quick and not careful:
+            formula = quick.surrogate if program.wanted else quick.value
+        terms, own = _outputs(program, formula), set[Term]()
+        for term in terms:
+            regional = term.label in ("w", "upstream") or term.operation == "output"
+            if regional or not own.isdisjoint(term.operands):
+                own.add(term)
+        read = {operand for term in own for operand in term.operands if operand.operands}
+        shared = _Window(to, program, image, 0, start)
+        shared.write([term for term in terms if term not in own], keep=read)
+        with to.windows(program.apart) as window:
+            _Window(to, program, image, window, shared).write(terms)
 
 
 def write_program(to: Writer, program: Program) -> None:
     """Write the body of the kernel."""
-    with to.loop(to.size("first_image"), to.size("last_image")) as image:
-        if "x" in program.wanted and not program.disjoint:
-            with to.loop(0, to.size("n_positions")) as position, to.channels():
-                cell = to.offset(image, to.size("n_positions"), position)
-                to.store("for_x", cell, to.number(0.0))
-        with to.windows(program.apart) as window, to.channels():
-            statements = _Window(to, program, image, window)
-            if program.wanted:
-                statements.write_gradients()
-            else:
-                statements.write_value()
+    images = partial(to.loop, to.size("first_image"), to.size("last_image"))
+    if "x" in program.wanted and not program.disjoint:
+        with images() as image, to.loop(0, to.size("n_positions")) as position, to.channels():
+            to.store("for_x", to.offset(image, to.size("n_positions"), position), to.number(0.0))
+    if "w" in dict(program.axes):
+        # A few channels' weights stay in the cache from one image to the next.
+        with to.channels(), images() as image:
+            _write_regions(to, program, image)
+    else:
+        with images() as image, to.windows(program.apart) as window, to.channels():
+            _Window(to, program, image, window).write(_outputs(program, program.formula))
