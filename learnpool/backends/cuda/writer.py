@@ -53,7 +53,7 @@ class _CudaWriter(Writer):
 
     def variables(self, count: int) -> str:
         name = next(self._names)
-        self.lines.append(f"float {name}[{count}];")
+        self.lines.append(f"[[maybe_unused]] float {name}[{count}];")
         return name
 
     def get(self, variables: Any, index: Any) -> str:
