@@ -130,6 +130,13 @@ LEAST_DAMPING = 1e-4
 UNBLURRED = 0.02
 """The share of a gradient's finest detail that survives a blur, so that every map is reachable."""
 
+# ---- k-means
+
+PATCHES_AN_ATOM, MOST_STEPS_A_ROUND = 30, 4
+"""In a step on fewer patches, atoms die. More steps on smaller parts lower the inertia no further."""
+STEPS_REMEMBERED = 0.1
+"""An atom is the mean over about this share of the steps so far: quick at first, and then steady."""
+
 # ---- The default encoder
 
 VARIED_ASPECTS = 0.5

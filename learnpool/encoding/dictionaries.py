@@ -1,5 +1,6 @@
 """Ways to learn atoms from whitened patches."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from learnpool import tuning
 from learnpool._utils.validation import check_count, check_number
 from learnpool.backends import Array, Backend, spans
 from learnpool.encoding.encodings import Lasso
@@ -73,7 +75,11 @@ class _Iterative(Dictionary):
 
 
 class KMeans(_Iterative):
-    """Lloyd's algorithm. An atom that loses all its patches restarts as a random patch."""
+    """Lloyd's algorithm. An atom that loses all its patches restarts as a random patch.
+
+    Where patches are plenty, a round is up to four steps, each on a sixteenth of them. That lowers
+    the inertia as much as a whole round does.
+    """
 
     def learn(
         self, backend: Backend, patches: Array, n_atoms: int, rng: np.random.Generator
@@ -98,15 +104,21 @@ class KMeans(_Iterative):
         # Short atoms first divide the patches by direction. Atoms that start as patches leave most
         # of a whitened sample to the few that lie near the origin.
         atoms = whole(_random_directions(backend, patches, n, rng))
-        for _ in range(self.n_iter):
+        plenty = math.isqrt(len(patches) // (tuning.PATCHES_AN_ATOM * n))
+        n_steps, sums, counts = min(max(plenty, 1), tuning.MOST_STEPS_A_ROUND), 0.0, 0.0
+        n_parts = n_steps**2
+        for step in range(self.n_iter * n_steps):
+            part = backend.asarray(patches[step % n_parts :: n_parts])
             nearest = partial(backend.nearest, half_norms=(atoms * atoms).sum(axis=1) / 2)
-            labels = _from_products(backend, patches, atoms, nearest)
-            sums = backend.sum_by_label(patches, labels, ones, n_atoms)
-            counts = backend.sum_by_label(ones[:, None], labels, ones, n_atoms)
+            labels, weights = _from_products(backend, part, atoms, nearest), ones[: len(part)]
+            more = backend.sum_by_label(part, labels, weights, n_atoms)
+            seen = backend.sum_by_label(weights[:, None], labels, weights, n_atoms)
             if mirror is not None:
-                sums, counts = sums[:n] + sums[n:].take(mirror, axis=1), counts[:n] + counts[n:]
+                more, seen = more[:n] + more[n:].take(mirror, axis=1), seen[:n] + seen[n:]
+            memory = 1 - 1 / min(max(tuning.STEPS_REMEMBERED * step, 1), n_parts)
+            sums, counts = memory * sums + more, memory * counts + seen
             spares = _random_patches(backend, patches, n, rng)
-            atoms = whole(xp.where(counts > 0, sums / xp.maximum(counts, 1), spares))
+            atoms = whole(xp.where(counts > 0.5, sums / xp.maximum(counts, 0.5), spares))
         return atoms
 
 
