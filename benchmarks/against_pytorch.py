@@ -1,159 +1,137 @@
-"""Time encoding and a training pass on CIFAR-10 beside PyTorch, eager and compiled.
+"""Time encoding and a training pass on the CPU, through the public interface, beside PyTorch.
 
-Each contender runs on a part of the data, and times are scaled to the whole.
+Our pass is the difference between a long fit and a short one, so it has all that a pass does.
+PyTorch's batches are cut and laid out beforehand.
 """
 
 import argparse
-from contextlib import contextmanager
 from functools import partial
+from itertools import product
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 import torch_peer
 from timing import best_times
 
 from learnpool import ImageClassifier, LearnedPoolingClassifier, PatchEncoder
-from learnpool.backends import open_backend, to_numpy
-from learnpool.backends.cuda.backend import usable_gpu
 from learnpool.datasets import fetch_cifar10
-from learnpool.estimators import filling
-from learnpool.estimators.recipes import recipe_of
-from learnpool.estimators.streaming import MapStream
-from learnpool.storage import ArrayTable
-from learnpool.storage.codes import CodeReader
 from learnpool.training import SGD
-from learnpool.training.objective import Objective
-from learnpool.training.solvers.sgd import Descent
 from learnpool.tuning import RANK
 
-BATCH_SIZE = 256
+N_IMAGES, BATCH_SIZE, FEW_PASSES = 4096, 128, 9
 
 
-def matrix_product_rate(device):
-    """Return the float32 FLOP/s of a large product: the better of our BLAS and PyTorch's."""
-    side = 2048 if device == "cpu" else 8192
-    with open_backend(device, None) as backend:
-        ours = backend.xp.ones((side, side), np.float32)
-        theirs = torch.ones(side, side, device=device)
-        products = {
-            "ours": lambda: backend.map(lambda _: ours @ ours, range(backend.n_threads)),
-            "theirs": lambda: [theirs @ theirs for _ in range(backend.n_threads)],
-        }
-        return (
-            2
-            * side**3
-            * backend.n_threads
-            / min(best_times(products, backend.synchronize).values())
-        )
-
-
-def time_encoding(encoded, images, device):
-    backend, encoder = encoded.job.backend, encoded.encoder
-    table = ArrayTable(backend.xp.empty((len(images), *encoder.map_shape_), np.uint8))
-    stream = MapStream(backend, encoder, backend.asarray(images))
-    reader = CodeReader(backend, encoded.data.store.scale)
-
-    def ours():
-        stream.map(
-            lambda block, maps: table.write(block.start, reader.compact(maps)),
-            np.arange(len(images)),
-        )
-
-    ours()
-    peer = torch_peer.Encoder(encoder, encoded.data.store.scale, device)
-    pixels = torch.as_tensor(images, device=device)
-    out = torch.empty(table.shape, dtype=torch.uint8, device=device)
+def time_encoding(encoder, X, y):
+    X, peer = X[: N_IMAGES // 4], torch_peer.Encoder(encoder, "cpu")
+    pixels, expected = torch.as_tensor(X), torch.from_numpy(encoder.transform(X))
 
     @torch.no_grad()
     def theirs(function, size, n=None):
-        for block, target in zip(pixels[:n].split(size), out[:n].split(size), strict=True):
+        out = torch.empty_like(expected[:n])
+        for block, target in zip(pixels[:n].split(size), out.split(size), strict=True):
             target.copy_(function(block))
+        return out
 
-    contenders = {"learnpool": ours}
-    sizes = (2, 8, 32) if device == "cpu" else (64, 256)
-    for mode in ("eager", "compiled"):
-        trials = {}
-        for form in (peer.unfold, peer.convolution):
-            function = torch.compile(form, dynamic=False) if mode == "compiled" else form
-            trials |= {(form.__name__, size): partial(theirs, function, size) for size in sizes}
-        short = {key: partial(run, 4 * sizes[-1]) for key, run in trials.items()}
-        times = best_times(short, backend.synchronize, repeats=2)
-        best = min(times, key=times.get)
-        trials[best]()
-        difference = np.abs(out.cpu().numpy().astype(np.int16) - to_numpy(table.array))
-        assert difference.mean() < 0.05, "PyTorch and learnpool must give the same codes"
-        contenders[f"{mode} ({best[0]}, {best[1]} at a time)"] = trials[best]
-    return best_times(contenders, backend.synchronize)
+    forms = [peer.unfold, peer.convolution]
+    forms += [torch.compile(form, dynamic=False) for form in forms]
+    trials = [partial(theirs, form, size) for form in forms for size in (2, 8, 32)]
+    times = best_times({trial: partial(trial, 128) for trial in trials}, repeats=2)
+    best = min(times, key=times.get)
+    assert (best() - expected).norm() < 0.01 * expected.norm(), "Both must give the same codes"
+    return best_times({"`transform`": partial(encoder.transform, X), "PyTorch": best})
 
 
-@contextmanager
-def passes_on(encoded, **settings):
-    """Yield a function that makes one pass of the default solver over all images."""
-    data = encoded.data.with_validation(0, 0)
-    recipe = recipe_of(LearnedPoolingClassifier(**settings), data.store.map_shape, data.targets, 0)
-    descent = Descent(
-        SGD(batch_size=BATCH_SIZE), Objective(encoded.job.backend, data, recipe, 1), 100
+def classifier(n_passes, **settings):
+    settings |= {"early_stopping": False, "calibrate": False, "share_maps": False, "alpha": 0.1}
+    return LearnedPoolingClassifier(
+        max_iter=n_passes, solver=SGD(batch_size=BATCH_SIZE), device="cpu", **settings
     )
-    descent.renew(0)
-    with descent.stepper() as step:
-        yield partial(descent.run_pass, step, np.ones(1))
 
 
-def time_training(encoded, device):
-    backend, data, contenders = encoded.job.backend, encoded.data, {}
-    codes = torch.from_dlpack(data.store.table.array)
-    labels = torch.as_tensor(data.targets.values, device=device)
-    for name, loss, compiled in [
-        ("eager (bmm)", torch_peer.bmm_loss, False),
-        ("eager (bmm in cache-sized parts)", torch_peer.blocked_bmm_loss, False),
-        ("compiled (bmm in cache-sized parts)", torch_peer.blocked_bmm_loss, True),
-        ("compiled (bmm)", torch_peer.bmm_loss, True),
-        ("compiled (broadcast)", torch_peer.broadcast_loss, True),
-    ]:
-        trainer = torch_peer.Trainer(codes, labels, loss, compiled, BATCH_SIZE, RANK)
-        contenders[name] = trainer.run_pass
-    with passes_on(encoded) as ours:
-        return best_times({"learnpool": ours} | contenders, backend.synchronize)
+def passes(fits, n_passes, peers):
+    """Return the time of a pass for each of ``fits``, which take their passes, and each peer's."""
+    lengths = (FEW_PASSES, FEW_PASSES + n_passes)
+    ours = {(name, n): partial(fit, n) for name, fit in fits.items() for n in lengths}
+    times = best_times(ours | peers, repeats=2)
+    each = {name: (times[name, lengths[1]] - times[name, lengths[0]]) / n_passes for name in fits}
+    return each | {name: times[name] for name in peers}
 
 
-def report(title, times, scale, floor):
-    ours = times.pop("learnpool") * scale
-    print(f"\n{title}\n  {'learnpool':44}{ours:8.3f} s")
-    for name, seconds in times.items():
-        print(f"  {'PyTorch ' + name:44}{seconds * scale:8.3f} s")
-    ratio = min(times.values()) * scale / ours
-    print(f"  {ratio:.2f}x the best PyTorch; floor {floor:.3f} s, {floor / ours:.0%} of ours")
+def as_bytes(maps):
+    return torch.from_numpy(255 * np.sqrt(maps / maps.max())).byte()
+
+
+def plain_pytorch(maps, y, fitted):
+    """Return a pass of ``bmm`` and fused Adam, once its pooling is seen to be ours."""
+    codes = torch.from_numpy(maps).flatten(1, 2).split(BATCH_SIZE)
+    batches = [block.permute(2, 0, 1).contiguous() for block in codes]
+    weights = torch.tensor(fitted.pooling_weights_).flatten(1, 2).permute(2, 1, 0).contiguous()
+    pooled = torch.bmm(batches[0], weights).permute(1, 2, 0).flatten(1)
+    assert np.allclose(pooled, fitted.transform(maps[:BATCH_SIZE]), rtol=1e-3, atol=1e-2)
+    head = [torch.zeros(pooled.shape[1], 10), torch.zeros(10)]
+    optimiser = torch.optim.Adam([p.requires_grad_() for p in (weights, *head)], 1e-3, fused=True)
+
+    def run_pass():
+        for block, labels in zip(batches, torch.from_numpy(y).split(BATCH_SIZE), strict=True):
+            optimiser.zero_grad()
+            scores = torch_peer.scores(torch.bmm(block, weights).transpose(0, 1).flatten(1), *head)
+            F.cross_entropy(scores, labels, label_smoothing=0.1).backward()
+            optimiser.step()
+            with torch.no_grad():
+                weights.clamp_(0, 1)
+
+    return run_pass
+
+
+def time_training(encoder, X, y):
+    maps = encoder.transform(X)
+    fits = {
+        "On float32 maps": lambda n: classifier(n).fit(maps, y),
+        "`ImageClassifier`": lambda n: ImageClassifier(encoder, classifier(n)).fit(X, y),
+    }
+    peers = {"PyTorch, plain": plain_pytorch(maps, y, classifier(1).fit(maps, y))}
+    codes, forms = as_bytes(maps), [torch_peer.bmm_loss, torch_peer.blocked_bmm_loss]
+    for loss, compiled in [*product(forms, (False, True)), (torch_peer.broadcast_loss, True)]:
+        trainer = torch_peer.Trainer(codes, torch.from_numpy(y), loss, compiled, BATCH_SIZE, RANK)
+        peers[f"PyTorch, {loss.__name__}{', compiled' * compiled}"] = trainer.run_pass
+    return passes(fits, max(20, 20_000 // encoder.n_components), peers)
+
+
+def time_mixing(encoder, X, y):
+    width, codes, peers = encoder.n_components, as_bytes(encoder.transform(X)), {}
+    # Without instructions for it, bfloat16 takes minutes.
+    for dtype in [torch.float32] + [torch.bfloat16] * torch.cpu._is_avx512_bf16_supported():
+        for compiled in (False, True):
+            settings = (torch.from_numpy(y), compiled, BATCH_SIZE, RANK, width, dtype)
+            trainer = torch_peer.MixingTrainer(codes, *settings)
+            peers[f"PyTorch, {dtype}{', compiled' * compiled}"] = trainer.run_pass
+
+    def fit(n):
+        return ImageClassifier(encoder, classifier(n, n_mixed_channels=width)).fit(X, y)
+
+    return passes({"`ImageClassifier`": fit}, 10, peers)
 
 
 def main():
+    cases = {"encoding": time_encoding, "training": time_training, "mixing": time_mixing}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--atoms", type=int, nargs="+", default=[200, 1600])
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--only", choices=["encoding", "training"])
+    parser.add_argument("--atoms", type=int, nargs="+", help="by default 200 and 1600; 256 to mix")
+    parser.add_argument("--only", nargs="+", choices=cases, default=cases)
     parser.add_argument("--data", help="the folder of CIFAR-10")
     args = parser.parse_args()
-    torch.backends.cudnn.allow_tf32 = False
     X, y = fetch_cifar10(subset="test", data_home=args.data, return_X_y=True)
-    rate = matrix_product_rate(args.device)
-    where = usable_gpu() if args.device == "cuda" else f"{torch.get_num_threads()} CPU threads"
-    print(f"{where}, {rate / 1e9:.0f} GFLOP/s, PyTorch {torch.__version__}")
-    for n_atoms in args.atoms:
-        torch.compiler.reset()
-        n_encoded = (4096 if n_atoms <= 400 else 1024) if args.device == "cpu" else 8192
-        n_trained = BATCH_SIZE * (16 if args.device == "cpu" and n_atoms > 400 else 39)
-        encoder = PatchEncoder(n_atoms, n_patches=100_000)
-        model = ImageClassifier(encoder, device=args.device, random_state=0)
-        with filling.encoded([model], X[:n_trained], y[:n_trained]) as encoded:
-            if args.only != "training":
-                times = time_encoding(encoded, X[:n_encoded], args.device)
-                flops = 2 * 60_000 * 27 * 27 * 108 * (108 + n_atoms)
-                report(f"Encode 60,000, {n_atoms} atoms", times, 60_000 / n_encoded, flops / rate)
-            if args.only != "encoding":
-                times = time_training(encoded, args.device)
-                flops = 2 * 50_000 * 4 * n_atoms * (2 * 81 + 3 * 10)
-                report(
-                    f"One pass of 50,000, {n_atoms} atoms", times, 50_000 / n_trained, flops / rate
-                )
+    X, y = X[:N_IMAGES], y[:N_IMAGES].astype(np.int64)
+    print(f"{torch.get_num_threads()} threads, PyTorch {torch.__version__}")
+    for case in args.only:
+        for n_atoms in args.atoms or ([256] if case == "mixing" else [200, 1600]):
+            torch.compiler.reset()
+            times = cases[case](PatchEncoder(n_atoms, n_patches=20_000, device="cpu").fit(X), X, y)
+            peers = [seconds for name, seconds in times.items() if name.startswith("PyTorch")]
+            print(f"\n{case.capitalize()}, {n_atoms:,} atoms")
+            for name, seconds in times.items():
+                ratios = ", ".join(f"{peer / seconds:.2f}x" for peer in peers)
+                print(f"  {name:40}{1e3 * seconds:8.0f} ms", "" if "PyTorch" in name else ratios)
 
 
 if __name__ == "__main__":

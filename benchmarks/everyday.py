@@ -5,19 +5,19 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from functools import partial
 
 import numpy as np
 from sklearn.cluster import KMeans as TheirKMeans
+from sklearn.cluster import MiniBatchKMeans
 from sklearn.metrics import pairwise_distances_argmin_min
 from sklearn.model_selection import GridSearchCV
 from timing import best_times
 
 from learnpool import ImageClassifier, PatchEncoder, preset
-from learnpool.backends import open_backend
 from learnpool.datasets import fetch_cifar10
 from learnpool.encoding import KMeans
-from learnpool.encoding.whitening import sample_patches, whiten
 
 
 def command(X, y):
@@ -41,36 +41,38 @@ def one_image(X, y):
 
 def kmeans(X, y):
     """scikit-learn gets our start, and the fewest rounds with which it matches our inertia."""
-    rng = partial(np.random.default_rng, 0)
-    with open_backend("cpu", None) as backend:
-        prepare = partial(backend.asarray, dtype=np.float32)
-        patches = sample_patches(backend, X, np.arange(len(X)), prepare, (6, 6), 200_000, rng())
-        patches, *_ = whiten(backend, patches, 0.1)
+    seen, times = {}, {}
 
-    def ours(n_atoms):
-        with backend.resumed():
-            return KMeans().learn(backend, patches, n_atoms, rng())
+    class Watched(KMeans):
+        def learn(self, backend, patches, n_atoms, rng):
+            start = time.perf_counter()
+            atoms = super().learn(backend, patches, n_atoms, np.random.default_rng(0))
+            seen.update(patches=patches, seconds=time.perf_counter() - start)
+            return atoms
 
     def inertia(atoms):
-        return (pairwise_distances_argmin_min(patches, atoms)[1].astype(float) ** 2).mean()
+        return (pairwise_distances_argmin_min(seen["patches"], atoms)[1].astype(float) ** 2).mean()
 
-    times = {}
     for n_atoms in (200, 1600):
-        start = rng().standard_normal((n_atoms, patches.shape[1])).astype(np.float32)
-        start /= np.linalg.norm(start, axis=1, keepdims=True)
-        target, atoms, rounds = inertia(ours(n_atoms)), start, 0
-        while inertia(atoms) > target * 1.0005 and rounds < 60:
-            atoms = (
-                TheirKMeans(n_atoms, init=atoms, max_iter=2, tol=0).fit(patches).cluster_centers_
-            )
-            rounds += 2
-        theirs = TheirKMeans(n_atoms, init=start, max_iter=rounds, tol=0, copy_x=False)
-        contenders = {
-            f"k-means, {n_atoms} atoms, inertia {target:.3f}": partial(ours, n_atoms),
-            f"scikit-learn, {rounds} rounds, inertia {inertia(atoms):.3f}": partial(
-                theirs.fit, patches
-            ),
-        }
+        encoder = PatchEncoder(n_atoms, dictionary=Watched(), n_patches=200_000, device="cpu")
+        target = inertia(encoder.set_params(random_state=0).fit(X).components_)
+        start = np.random.default_rng(0).standard_normal(encoder.components_.shape)
+        start = np.float32(start / np.linalg.norm(start, axis=1, keepdims=True))
+        settings = {"n_clusters": n_atoms, "init": start, "tol": 0, "random_state": 0}
+        batches = {"batch_size": 30 * n_atoms, "max_no_improvement": None, "compute_labels": False}
+        contenders = {}
+        for theirs in (
+            TheirKMeans(**settings, copy_x=False),
+            MiniBatchKMeans(**settings, **batches),
+        ):
+            for rounds in (2, 3, 4, 6, 8, 10, 12, 14, 16, 20):
+                theirs.set_params(max_iter=rounds).fit(seen["patches"])
+                if (reached := inertia(theirs.cluster_centers_)) <= target * 1.0005:
+                    break
+            name = f"{type(theirs).__name__}, {rounds} rounds, inertia {reached:.3f}"
+            contenders[name] = partial(theirs.fit, seen["patches"])
+        ours = min(encoder.fit(X) and seen["seconds"] for _ in range(2))
+        times[f"k-means, {n_atoms} atoms, inertia {target:.3f}"] = ours
         times |= best_times(contenders, repeats=2)
     return times
 

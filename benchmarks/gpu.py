@@ -44,7 +44,7 @@ def time_dictionary(encoder, pixels):
 
 
 def time_encoding(encoder, pixels):
-    ours, peer = partial(encoder.transform, pixels), torch_peer.Encoder(encoder, None, "cuda")
+    ours, peer = partial(encoder.transform, pixels), torch_peer.Encoder(encoder, "cuda")
     expected = torch.from_dlpack(ours())
     contenders, out = {"ours": ours}, torch.empty_like(expected)
 

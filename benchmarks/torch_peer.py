@@ -10,9 +10,9 @@ from learnpool.encoding.whitening import CONTRAST_REGULARISER
 
 
 class Encoder:
-    """Byte images (n, height, width, bands) to codes (n, rows, cols, atoms): bytes on a scale."""
+    """Byte images (n, height, width, bands) to codes (n, rows, cols, atoms)."""
 
-    def __init__(self, encoder, scale, device):
+    def __init__(self, encoder, device):
         def tensor(array):
             return torch.as_tensor(array, dtype=torch.float32, device=device)
 
@@ -22,7 +22,6 @@ class Encoder:
         self.atoms, self.zca = tensor(encoder.components_), tensor(encoder.whitening_)
         self.white_mean = tensor(encoder.mean_) @ self.zca
         self.atom_norms = self.atoms.square().sum(1)
-        self.levels = scale and tensor(255**2 / scale.span)
         centred = (self.zca - self.zca.mean(0)).T.reshape(len(self.zca), self.size, self.size, -1)
         self.filters = centred.permute(0, 3, 1, 2)
 
@@ -34,9 +33,7 @@ class Encoder:
         codes = distances.sub_(distances.mean(1, keepdim=True)).clamp_(max=0)
         side = self.prepool
         pooled = codes.view(n, rows // side, side, cols // side, side, -1).sum(2).sum(3)
-        if self.levels is None:
-            return pooled.neg_()
-        return pooled.mul_(-self.levels).sqrt_().add_(0.5).clamp_(max=255).to(torch.uint8)
+        return pooled.neg_()
 
     def unfold(self, images):
         """Cut out the patches, and whiten them with a matrix product."""

@@ -133,9 +133,9 @@ UNBLURRED = 0.02
 # ---- k-means
 
 PATCHES_AN_ATOM, MOST_STEPS_A_ROUND = 30, 4
-"""In a step on fewer patches, atoms die. More steps on smaller parts lower the inertia no further."""
+"""In a step on fewer patches, atoms die. With more steps, each is mostly its fixed cost."""
 STEPS_REMEMBERED = 0.1
-"""An atom is the mean over about this share of the steps so far: quick at first, and then steady."""
+"""An atom averages about this share of the steps so far: it is quick at first, and then steady."""
 
 # ---- The default encoder
 

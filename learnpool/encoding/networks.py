@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -18,6 +19,8 @@ from learnpool.errors import GpuUnavailableError, NetworkUnavailableError
 
 # Larger batches leave a processor's cache, and smaller ones leave a card idle.
 _BATCH_SIZES = {"cpu": 8, "cuda": 128}
+# Building a network takes several times as long as encoding an image. A card's memory is not kept.
+_built: WeakKeyDictionary[Any, tuple[Any, Any]] = WeakKeyDictionary()
 
 
 def _libraries() -> tuple[Any, Any]:
@@ -191,7 +194,11 @@ class NetworkEncoder(ArrayEncoder):
 
     def block_encoder(self, backend: Backend, images: Array) -> BlockEncoder:
         with _running(backend) as torch:
-            network, resize = self.network().to(backend.name), torch.nn.functional.interpolate
+            weights, network = _built.get(self, (None, None))
+            if weights is not self.weights_ or backend.name != "cpu":
+                network = self.network().to(backend.name)
+                _built.update({self: (self.weights_, network)} if backend.name == "cpu" else {})
+            resize = torch.nn.functional.interpolate
 
         def encode(images: Array) -> Array:
             pixels = self.pixel_scale_.apply(images.reshape(-1, *self.image_shape_), backend)

@@ -44,11 +44,16 @@ class ThresholdDisplay:
 
 
 class ReliabilityDisplay:
-    """How often claims of each probability were right, with 95% intervals. All are (claims,)."""
+    """How often claims of each probability were right, with 95% intervals.
 
-    def __init__(self, probabilities: Array, right: Array, weights: Array, groups: Array) -> None:
+    The arrays are (claims,), and ``discount`` is that of an ``Estimate``'s ``judged``.
+    """
+
+    def __init__(
+        self, probabilities: Array, right: Array, weights: Array, groups: Array, discount: float = 1
+    ) -> None:
         self.probabilities, self.right = probabilities, right
-        self.weights, self.groups = weights, groups
+        self.weights, self.groups, self.discount = weights, groups, discount
 
     @classmethod
     def from_judged(cls, judged: JudgedLabels, *, ax: Any = None) -> Self:
@@ -56,7 +61,8 @@ class ReliabilityDisplay:
         shown = judged.claimed | (not isinstance(judged, JudgedClasses))
         images = np.nonzero(shown)[0]
         weights, groups = judged.targets.weights[images], judged.groups[images]
-        return cls(judged.outputs[shown], judged.truth[shown], weights, groups).plot(ax)
+        claims = judged.outputs[shown], judged.truth[shown]
+        return cls(*claims, weights, groups, judged.discount).plot(ax)
 
     def plot(self, ax: Any = None) -> Self:
         """Draw on ``ax``, or on a new figure."""
@@ -67,9 +73,8 @@ class ReliabilityDisplay:
         numbers, points = (places * n_bins).astype(int), []
         for some in (order[numbers == number] for number in np.unique(numbers)):
             claimed = np.average(self.probabilities[some], weights=self.weights[some])
-            points.append(
-                (claimed, *share(self.right[some], self.weights[some], self.groups[some]))
-            )
+            right = share(self.right[some], self.weights[some], self.groups[some], self.discount)
+            points.append((claimed, *right))
         claimed, found, low, high = np.transpose(points)
         ax.plot([0, 1], [0, 1], c="0.7", ls="--")
         ax.plot(claimed, found, "o-")

@@ -56,6 +56,14 @@ def test_kmeans_is_as_tight_as_scikit_learns(backend, photos):
     assert inertia < 1.02 * ReferenceKMeans(16, random_state=0).fit(white).inertia_
 
 
+def test_kmeans_on_parts_sees_all_of_an_ordered_sample(backend):
+    rng = np.random.default_rng(0)
+    centres = 9 * np.array([[1, 0], [-1, 0]])
+    patches = np.repeat(centres, [4000, 400], axis=0) + rng.normal(size=(4400, 2))
+    atoms = to_numpy(KMeans().learn(backend, backend.asarray(patches, np.float32), 2, rng))
+    assert_allclose(atoms[np.argsort(-atoms[:, 0])], centres, atol=0.2)
+
+
 @pytest.mark.parametrize(
     "images",
     [np.full((5, 9, 9), 7.0), np.zeros((1, 6, 6, 3), np.uint8), np.eye(9, dtype=bool)[None]],

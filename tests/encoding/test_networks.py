@@ -47,6 +47,17 @@ def test_a_dim_collection_of_bytes_keeps_its_brightness(tmp_path):
     assert_allclose(NetworkEncoder(name).fit_transform(dim), expected, atol=1e-4)
 
 
+def test_a_network_is_built_once_for_each_fit(tmp_path, monkeypatch):
+    first, second = (published(tmp_path / name, name)[0] for name in ("test_resnet", "test_vit"))
+    built, network = [], NetworkEncoder.network
+    monkeypatch.setattr(NetworkEncoder, "network", lambda self: built.append(1) or network(self))
+    encoder = NetworkEncoder(first, device="cpu").fit(IMAGES)
+    assert_array_equal(encoder.transform(IMAGES), encoder.transform(IMAGES))
+    assert len(built) == 1
+    refitted = encoder.set_params(name=second).fit_transform(IMAGES)
+    assert_array_equal(refitted, NetworkEncoder(second, device="cpu").fit_transform(IMAGES))
+
+
 def test_a_model_file_holds_the_network_and_runs_no_code(tmp_path, digits):
     name, _ = published(tmp_path / "network", "test_vit")
     model = ImageClassifier(NetworkEncoder(name, input_size=64), random_state=0)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
@@ -50,6 +52,9 @@ def test_only_honest_probabilities_lie_on_the_diagonal(kind, honest):
     assert (claimed.min() > 0.5) == (kind is Classes)
     low, high = np.array(ax.collections[0].get_segments())[..., 1].T
     assert ((low < found) & (found < high)).all()
+    folded = ReliabilityDisplay.from_judged(replace(judged, discount=0.25)).ax_
+    widths = np.ptp(np.array(folded.collections[0].get_segments())[..., 1], axis=1)
+    assert widths == pytest.approx(2 * (high - low), rel=0.1)
 
 
 def test_each_number_is_plotted_against_its_truth():
