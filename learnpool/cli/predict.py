@@ -2,8 +2,8 @@
 
 import sys
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 from learnpool._utils.files import replacing
 from learnpool.backends import Array, spans
@@ -49,29 +49,18 @@ def _picture_paths(folder: Path, files: Sequence[Path], overwrite: bool) -> list
     return paths
 
 
-def _save(figure: Any, path: Path) -> None:
-    from learnpool.cli.report import rendered
-
-    content = rendered(figure, path.suffix[1:].lower() or "png")
-    with replacing(path) as file:
-        file.write(content)
-
-
 def _draw(decision: Decision, files: Sequence[Path], outputs: Array, paths: Sequence[Path]) -> None:
     from learnpool.plotting.common import picture
-    from learnpool.plotting.examples import evidence_panels
+    from learnpool.plotting.evidence import evidence_picture
 
     model = decision.model
     labels = [model._names[decision.chosen(o)[:_MOST_PANELS] or [o.argmax()]] for o in outputs]
     pairs = [(file, label) for file, some in zip(files, labels, strict=True) for label in some]
-    found, pending = list[Any](), iter(zip(files, labels, paths, strict=True))
-    for evidence in evidence_maps(model, pairs):
-        if not found:
-            file, some, path = next(pending)
-        found.append((picture(file), evidence))
-        if len(found) == len(some):
-            _save(evidence_panels(found)[0], path)
-            found = []
+    with closing(evidence_maps(model, pairs)) as found:
+        for file, some, path in zip(files, labels, paths, strict=True):
+            page = evidence_picture(picture(file), [next(found) for _ in some])
+            with replacing(path) as out:
+                page.save(out, "png", compress_level=2)
 
 
 def predict_files(
@@ -94,9 +83,12 @@ def predict_files(
 
 def plot_maps(model_path: Path, out: Path) -> None:
     """Draw a model's pooling maps, in the format of ``out``'s extension."""
+    from learnpool.cli.report import rendered
     from learnpool.plotting import PoolingMapDisplay
 
-    _save(PoolingMapDisplay.from_estimator(load(model_path)).figure_, out)
+    figure = PoolingMapDisplay.from_estimator(load(model_path)).figure_
+    with replacing(out) as file:
+        file.write(rendered(figure, out.suffix[1:].lower() or "png"))
 
 
 def export_model(model_path: Path, out: Path, check: Sequence[Path] | None) -> float:

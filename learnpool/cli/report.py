@@ -16,7 +16,6 @@ from learnpool.estimators.image_model import ImageModel
 from learnpool.evaluation.evidence import evidence_maps
 from learnpool.evaluation.metrics import Judged, JudgedClasses, JudgedLabels
 from learnpool.plotting.common import PLAIN, drawable, picture, short
-from learnpool.plotting.examples import evidence_panels
 
 _N_EXAMPLES, _MOST_PANELS, _N_AVERAGED, _MOST_ROWS = 6, 12, 96, 25
 _STYLE = """
@@ -112,6 +111,10 @@ def rendered(figure: Any, kind: str = "png") -> bytes:
     with warnings.catch_warnings():
         # The page's table names each class in the browser's own fonts.
         warnings.filterwarnings("ignore", "Glyph .* missing from")
+        # Otherwise savefig draws everything twice, first for the layout.
+        if engine := figure.get_layout_engine():
+            engine.execute(figure)
+            figure.set_layout_engine(None)
         figure.savefig(file, format=kind, dpi=100)
     plt.close(figure)
     return file.getvalue()
@@ -137,7 +140,8 @@ def _evidence(outcome: Outcome) -> Iterator[_Section]:
     pairs = [(images[some[0]], label) for label, some in members.items()][:_N_EXAMPLES]
     found = zip(pairs, list(evidence_maps(model, pairs)), shown, strict=False)
     panels = [(picture(image), e._replace(label=names[i])) for (image, _), e, i in found]
-    yield _Section("Evidence", "The same for single images.", evidence_panels(panels)[0])
+    singles = plotting.ClassEvidenceDisplay(panels).plot().figure_
+    yield _Section("Evidence", "The same for single images.", singles)
 
 
 def _mistakes(outcome: Outcome) -> _Section:

@@ -1,6 +1,6 @@
 """How much each position of an image contributed to a class's score."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,7 +87,7 @@ def _batch(image: Any) -> Any:
     )
 
 
-def evidence_maps(model: ImageModel, pairs: Iterable[tuple[Any, Any]]) -> Iterator[Evidence]:
+def evidence_maps(model: ImageModel, pairs: Iterable[tuple[Any, Any]]) -> Generator[Evidence]:
     """Yield ``evidence_map`` for each image and label, with one preparation of the encoder."""
     views, encode = View().oriented(model.orientations_, model.averages_mirrors_), None
     encoder = as_encoder(model.encoder_)

@@ -3,7 +3,8 @@
 from learnpool.plotting.changes import RegionChangeDisplay
 from learnpool.plotting.decisions import PredictionDisplay, ReliabilityDisplay, ThresholdDisplay
 from learnpool.plotting.dictionary import DictionaryDisplay
-from learnpool.plotting.examples import ClassEvidenceDisplay, EvidenceDisplay, MistakesDisplay
+from learnpool.plotting.evidence import ClassEvidenceDisplay, EvidenceDisplay
+from learnpool.plotting.examples import MistakesDisplay
 from learnpool.plotting.functions import PoolingFunctionDisplay
 from learnpool.plotting.performance import AccuracyDisplay, ConfusionDisplay, LossCurveDisplay
 from learnpool.plotting.pooling_maps import PoolingMapDisplay

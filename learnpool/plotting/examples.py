@@ -1,37 +1,34 @@
-"""Single images: the most confident mistakes, and the evidence for a class."""
+"""The most confident mistakes."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from scipy.ndimage import uniform_filter
 from sklearn.base import is_regressor
 
 from learnpool._utils.validation import check_count
 from learnpool.backends import Array, to_numpy
 from learnpool.datasets.image_files import as_files
-from learnpool.encoding.geometry import resampled
-from learnpool.evaluation.evidence import Evidence, evidence_map, evidence_maps
-from learnpool.plotting.common import PLAIN, new_axes, new_panels, picture, short
+from learnpool.plotting.common import PLAIN, new_axes, picture, short
 
 # In inches.
-_PAGE, _CAPTION, _LETTER = 10.8, 0.65, 0.068
+PAGE, _CAPTION, _LETTER = 10.8, 0.65, 0.068
 _COLUMNS = 6
-_MEAN_SIDE = 160
 
 
-def _indexable(X: Any) -> Any:
+def indexable(X: Any) -> Any:
+    """Return images or files in a form that is indexed by position."""
     return X if (files := as_files(X)) is None else files
 
 
-def _aspect(pictures: Sequence[Array]) -> float:
+def usual_aspect(pictures: Sequence[Array]) -> float:
     """Return the usual width over height, within what a page has room for."""
     return float(np.median([rgb.shape[1] / rgb.shape[0] for rgb in pictures] or 1).clip(0.6, 8))
 
 
 def _n_columns(pictures: Sequence[Array]) -> int:
-    return int(np.clip(round(_COLUMNS / _aspect(pictures) ** 0.55), 2, _COLUMNS))
+    return int(np.clip(round(_COLUMNS / usual_aspect(pictures) ** 0.55), 2, _COLUMNS))
 
 
 def _name(image: Any, index: int, longest: int) -> str:
@@ -128,9 +125,9 @@ class MistakesDisplay:
     @classmethod
     def from_images(cls, X: Any, shown: Array, captions: Sequence[str], *, ax: Any = None) -> Self:
         """Plot ``X[shown]``. Below a caption goes the file's name, with its folder if that fits."""
-        images = _indexable(X)
+        images = indexable(X)
         pictures = [picture(images[index]) for index in shown]
-        longest = int(_PAGE / _n_columns(pictures) / _LETTER)
+        longest = int(PAGE / _n_columns(pictures) / _LETTER)
         names = [_name(images[index], index, longest) for index in shown]
         lines = [f"{caption}\n{name}" for caption, name in zip(captions, names, strict=True)]
         return cls(pictures, lines, shown).plot(ax)
@@ -138,11 +135,11 @@ class MistakesDisplay:
     def plot(self, ax: Any = None) -> Self:
         """Draw on ``ax``, or on a new figure. Wide pictures get fewer columns."""
         n_columns = _n_columns(self.pictures)
-        width, n_lines = _PAGE / n_columns, -(-len(self.pictures) // n_columns)
-        room = 0.94 * width * np.array([1 / _aspect(self.pictures), 1])
+        width, n_lines = PAGE / n_columns, -(-len(self.pictures) // n_columns)
+        room = 0.94 * width * np.array([1 / usual_aspect(self.pictures), 1])
         pitch = room[0] + _CAPTION
         height = n_lines * pitch or _CAPTION
-        ax = new_axes(ax, (_PAGE, height))
+        ax = new_axes(ax, (PAGE, height))
         for index, (rgb, caption) in enumerate(zip(self.pictures, self.captions, strict=True)):
             x, y = (index % n_columns + 0.5) * width, index // n_columns * pitch + room[0]
             tall, wide = min(room / rgb.shape[:2]) * np.array(rgb.shape[:2])
@@ -150,91 +147,7 @@ class MistakesDisplay:
             ax.text(x, y + 0.05, caption, ha="center", va="top", size=8, **PLAIN)
         if not self.pictures:
             ax.text(0, height / 2, "No mistakes")
-        ax.set(xlim=(0, _PAGE), ylim=(height, 0))
+        ax.set(xlim=(0, PAGE), ylim=(height, 0))
         ax.set_axis_off()
         self.ax_, self.figure_ = ax, ax.figure
         return self
-
-
-class EvidenceDisplay:
-    """``evidence_map`` over its image: red speaks for the class, and blue against it."""
-
-    def __init__(self, image: Array, evidence: Evidence) -> None:
-        self.image, self.evidence = image, evidence
-
-    @classmethod
-    def from_estimator(
-        cls, estimator: Any, image: Any, label: Any = None, *, ax: Any = None
-    ) -> Self:
-        """Plot the evidence in one array or file, by default for the predicted class."""
-        evidence = evidence_map(estimator, image, label)
-        return cls(picture(image), evidence).plot(ax)
-
-    def plot(self, ax: Any = None) -> Self:
-        """Draw on ``ax``, or on a new figure."""
-        ax, values = new_axes(ax, (4.5, 4.5)), self.evidence.values
-        extent = (-0.5, values.shape[1] - 0.5, values.shape[0] - 0.5, -0.5)
-        # The edge of a padded image holds the padding's evidence, and would outshine the rest.
-        window = [max(1, side // 10) for side in values.shape]
-        reach = uniform_filter(np.abs(values), window, mode="constant").max() or 1.0
-        ax.imshow(self.image.mean(axis=2), cmap="gray", vmin=0, vmax=1, extent=extent)
-        opacity = 0.75 * np.minimum(np.abs(values) / reach, 1)
-        ax.imshow(np.sign(values), cmap="bwr", vmin=-1, vmax=1, alpha=opacity, extent=extent)
-        ax.set_title(f"Evidence for\n{short(self.evidence.label)}", size=9, **PLAIN)
-        ax.set_axis_off()
-        self.ax_, self.figure_ = ax, ax.figure
-        return self
-
-
-class ClassEvidenceDisplay:
-    """Where each label's evidence is pooled: its images' mean ``Evidence``, over their mean."""
-
-    def __init__(self, means: Sequence[tuple[Array, Evidence]]) -> None:
-        self.means = means
-
-    @classmethod
-    def from_estimator(cls, estimator: Any, X: Any, y: Any, *, n_images: int = 16) -> Self:
-        """Plot the first twelve labels, each from ``n_images`` of ``X``.
-
-        For a regressor, those are the images with each target's highest values.
-        """
-        check_count("n_images", n_images)
-        y, names = to_numpy(y).reshape(len(y), -1), estimator._names
-        if is_regressor(estimator):
-            members = list(np.argsort(-y.T.astype(float), kind="stable")[:, : len(y) // 4 + 1])
-        else:
-            members = [*map(np.flatnonzero, (y if estimator.multilabel_ else y == names).T)]
-        pairs = zip(names[:12], members, strict=False)
-        return cls.from_members(estimator, X, {name: some[:n_images] for name, some in pairs})
-
-    @classmethod
-    def from_members(cls, estimator: Any, X: Any, members: Mapping[Any, Array]) -> Self:
-        """The same, for the indices of each label's images."""
-        images, members = _indexable(X), {k: some for k, some in members.items() if len(some)}
-        if not members:
-            raise ValueError("None of these images has any of the model's labels.")
-        pairs = [(images[index], label) for label, some in members.items() for index in some]
-        shape = np.array(estimator.image_shape_[:2] or (_MEAN_SIDE, _MEAN_SIDE))
-        size = tuple(np.ceil(shape * min(1, _MEAN_SIDE / shape.prod() ** 0.5)).astype(int).tolist())
-        sums = {label: np.zeros((*size, 4)) for label in members}
-        for (image, label), found in zip(pairs, evidence_maps(estimator, pairs), strict=True):
-            densities = found.values[..., None] * found.values.size / np.prod(size)
-            parts = [resampled(a[None], size)[0] for a in (picture(image), densities)]
-            sums[label] += np.dstack(parts) / len(members[label])
-        return cls([(a[..., :3], Evidence(a[..., 3], 0.0, k)) for k, a in sums.items()]).plot()
-
-    def plot(self) -> Self:
-        """Draw on a new figure, whose panels are ``axes_``."""
-        self.figure_, self.axes_ = evidence_panels(self.means)
-        return self
-
-
-def evidence_panels(pairs: Sequence[tuple[Array, Evidence]]) -> tuple[Any, list[Any]]:
-    """Return a figure of pictures under their evidence, and its axes. Wide ones get more room."""
-    aspect, n = _aspect([rgb for rgb, _ in pairs]), len(pairs)
-    width = min(_PAGE, (5 if n == 1 else 2.6 if n <= 4 else 1.75) * max(aspect, 0.9))
-    n_lines = -(-n // int(_PAGE // width))
-    figure, axes = new_panels(n, (width, width / aspect + 0.45), -(-n // n_lines))
-    for ax, pair in zip(axes, pairs, strict=True):
-        EvidenceDisplay(*pair).plot(ax)
-    return figure, axes

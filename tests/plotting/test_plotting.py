@@ -25,6 +25,8 @@ from learnpool.plotting import (
     PoolingFunctionDisplay,
     RegionChangeDisplay,
 )
+from learnpool.plotting.common import picture
+from learnpool.plotting.evidence import evidence_picture
 
 
 @pytest.fixture(autouse=True)
@@ -207,8 +209,18 @@ def test_the_evidence_of_padding_does_not_hide_the_rest():
     values = np.ones((100, 160))
     values[[0, -1]] = 20
     display = EvidenceDisplay(np.ones((100, 160, 3)), Evidence(values, 0, "a")).plot()
-    opacity = display.ax_.images[1].get_alpha()
+    opacity = 1 - display.ax_.images[0].get_array()[..., 1]
     assert 0.2 < opacity[50, 80] < opacity[0, 80] < 1
+
+
+@pytest.mark.parametrize("shape", [(8, 8), (30, 3000), (2000, 900)])
+def test_a_picture_of_evidence_is_red_for_and_blue_against(shape):
+    found = [Evidence(np.full(shape, sign), 0, "$\\é") for sign in (1.0, -1.0)]
+    page = np.asarray(evidence_picture(picture(np.zeros(shape)), found))
+    left, right = (half[-1, 0].tolist() for half in np.split(page, 2, axis=1))
+    assert (left, right) == ([191, 0, 0], [0, 0, 191])
+    assert page[:24].min() < 100
+    assert page.size < 3 * 1200**2
 
 
 def test_classes_without_images_have_no_panel(digits, digits_model):
