@@ -27,6 +27,7 @@ SECTIONS = (
     "dictionary_size",
     "small_dictionaries",
     "soft_baseline",
+    "smooth_maximum",
     "cifar100",
     "penalties",
     "codes",

@@ -10,7 +10,7 @@ from PIL import Image
 from learnpool import tuning
 from learnpool._utils.validation import check_choice, check_count, check_pair
 from learnpool.backends import Array, Backend, to_numpy
-from learnpool.datasets.image_files import image_sizes, read_image
+from learnpool.datasets.image_files import read_image
 from learnpool.encoding.pixels import LUMA, PixelScale
 from learnpool.errors import DataError
 
@@ -114,8 +114,7 @@ class ImageFormat:
         return self.resize(path, read_image(path, least_side, *self.shape[2:]))
 
     def read(self, backend: Backend, paths: Sequence[Any]) -> Array:
-        """Return the images of some files."""
-        image_sizes(paths)
+        """Return the images of some files, whose ``image_sizes`` have been checked."""
         return self.stack(backend.map_on_host(self.open, paths))
 
     def conform(self, images: Array) -> Array:

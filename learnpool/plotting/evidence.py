@@ -23,7 +23,10 @@ _PANEL, _TITLE, _LONGEST_TITLE, _GAP = 480, 24, 320, 4
 
 def overlay(image: Array, values: Array) -> Array:
     """Return a picture in grey, under red where ``values`` are positive and blue where negative."""
-    values = resampled(values[None, ..., None], image.shape[:2])[0, ..., 0]
+    sides = zip(values.shape, image.shape, strict=False)
+    values = values[
+        np.ix_(*(np.linspace(0, old - 1, new).round().astype(int) for old, new in sides))
+    ]
     # The edge of a padded image holds the padding's evidence, and would outshine the rest.
     window = [max(1, side // 10) for side in values.shape]
     reach = uniform_filter(np.abs(values), window, mode="constant").max() or 1.0
