@@ -74,6 +74,10 @@ class Aspect(StrEnum):
 
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seeds every random choice.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is at --out.")]
+Baselines = Annotated[
+    bool | None,
+    typer.Option(help="Also train with fixed regions. Default: yes, unless that takes minutes."),
+]
 MemoryBudget = Annotated[str | None, typer.Option(help="Such as 3GB. Codes move to disk past it.")]
 
 
@@ -105,12 +109,7 @@ def run_command(
     overwrite: Overwrite = False,
     device: Device = Device.auto,
     memory_budget: MemoryBudget = None,
-    baselines: Annotated[
-        bool | None,
-        typer.Option(
-            help="Also train with fixed regions. Default: yes, unless that takes minutes."
-        ),
-    ] = None,
+    baselines: Baselines = None,
 ) -> None:
     """Learn regions on a standard data set, and compare them with fixed ones."""
     start = time.perf_counter()
@@ -182,6 +181,7 @@ def fit_command(
     overwrite: Overwrite = False,
     device: Device = Device.auto,
     memory_budget: MemoryBudget = None,
+    baselines: Baselines = None,
 ) -> None:
     """Fit a model to your own images, and report how it does on some that it has not seen."""
     image_size = _parse_size(size)
@@ -219,7 +219,7 @@ def fit_command(
             verbose=1,
         )
         model.class_weight = "balanced" if class_weight == "balanced" else None
-        fit_inputs(inputs, model, folds, recall, staging)
+        fit_inputs(inputs, model, folds, recall, baselines, staging)
     _wrote(f"{out}, {report_path(out)} and {predictions_path(out)}")
 
 

@@ -7,6 +7,8 @@ from rich.console import Console
 from learnpool.estimators.image_model import ImageModel
 
 LEARNED = "Learned regions"
+MOST_IMAGES_TO_RETRAIN = 10_000
+"""Each baseline trains the mixing layers again, which past this takes longer than users expect."""
 
 _TITLES = {
     "soft": "Fixed soft 2x2",

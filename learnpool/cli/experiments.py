@@ -7,16 +7,13 @@ from typing import Any
 import numpy as np
 
 from learnpool import datasets
-from learnpool.cli.baselines import LEARNED, fixed_baselines
+from learnpool.cli.baselines import LEARNED, MOST_IMAGES_TO_RETRAIN, fixed_baselines
 from learnpool.errors import DataError
 from learnpool.estimators.image_classifier import ImageClassifier
 from learnpool.estimators.pooling_classifier import LearnedPoolingClassifier
 from learnpool.evaluation.comparison import Result, compare_classifiers
 from learnpool.evaluation.presets import preset
 from learnpool.evaluation.repeated_splits import compare_on_splits, random_splits
-
-# Each baseline trains the mixing layers again, which past this takes longer than users expect.
-_MOST_IMAGES_TO_RETRAIN = 10_000
 
 
 @dataclass(frozen=True)
@@ -81,7 +78,7 @@ def _cifar(request: Request) -> tuple[Any, Any, list[str]]:
 def _one_split(request: Request, model: ImageClassifier) -> Experiment:
     train, test, names = (_digits if request.dataset == "digits" else _cifar)(request)
     classifiers: dict[str, Any] = {LEARNED: model.classifier}
-    costly = classifiers[LEARNED].n_mixed_channels and len(train[1]) > _MOST_IMAGES_TO_RETRAIN
+    costly = classifiers[LEARNED].n_mixed_channels and len(train[1]) > MOST_IMAGES_TO_RETRAIN
     if not costly if request.baselines is None else request.baselines:
         classifiers |= fixed_baselines("soft", "quadrants", "whole")
     if request.preset == "paper" and len(classifiers) > 1:

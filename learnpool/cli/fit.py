@@ -10,7 +10,7 @@ from rich.table import Table
 
 from learnpool._utils.files import replacing
 from learnpool.backends import Array
-from learnpool.cli.baselines import console, fixed_baselines, quiet
+from learnpool.cli.baselines import MOST_IMAGES_TO_RETRAIN, console, fixed_baselines, quiet
 from learnpool.cli.inputs import Inputs
 from learnpool.cli.outputs import printable, say
 from learnpool.cli.report import Outcome, write_report
@@ -129,12 +129,20 @@ def _write_predictions(found: Estimate, inputs: Inputs, paths: Array, out: Path)
 
 
 def fit_inputs(
-    inputs: Inputs, model: ImageModel, n_folds: int | None, recall: float, files: list[Path]
+    inputs: Inputs,
+    model: ImageModel,
+    n_folds: int | None,
+    recall: float,
+    compares: bool | None,
+    files: list[Path],
 ) -> None:
     """Score a model on images that it has not seen. Save it, the report, and those predictions."""
     source, test = _read(replace(inputs, test=None) if n_folds else inputs, model)
     changes = fixed_baselines("soft", "whole", calibrates=hasattr(model, "predict_proba")).values()
     baselines = dict(zip(("Fixed soft grid", "Whole image"), changes, strict=True))
+    if compares is None and not (compares := len(source) <= MOST_IMAGES_TO_RETRAIN):
+        say("--baselines trains the same model with fixed regions too, which takes minutes.")
+    baselines = baselines if compares else {}
     if test:
         found, paths = _tested(model, (source, inputs.y, inputs.groups), test, baselines), test[0]
     else:

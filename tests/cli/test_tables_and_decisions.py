@@ -66,6 +66,21 @@ def test_a_wrong_label_can_be_traced_and_a_threshold_applied(learnpool, capsys, 
     assert "defect, good" in learnpool(*again[:3], "--threshold", "0.5", "--positive", "bad")
 
 
+@pytest.mark.parametrize(
+    ("most", "options", "shown"),
+    [(60, [], True), (59, [], False), (59, ["--baselines"], True), (60, ["--no-baselines"], False)],
+)
+def test_baselines_are_left_out_for_many_images(learnpool, monkeypatch, most, options, shown):
+    write_cells()
+    outcomes = []
+    monkeypatch.setattr("learnpool.cli.fit.MOST_IMAGES_TO_RETRAIN", most)
+    monkeypatch.setattr(
+        "learnpool.cli.fit.write_report", lambda o, p: (outcomes.append(o), p.touch())
+    )
+    assert learnpool("fit", "labels.csv", "--folds", "1", *options) == 0
+    assert len(outcomes[0].ranks) == (3 if shown else 1)
+
+
 def test_tags(learnpool, capsys):
     table = write_cells()
     assert learnpool("fit", "--folds", "1", "--target", "crack", "=spot", "labels.csv") == 0

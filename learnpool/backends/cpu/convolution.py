@@ -9,8 +9,8 @@ import numpy as np
 from learnpool.backends.base import Array, spans
 from learnpool.backends.convolution import Convolution, Gradients
 from learnpool.backends.cpu import byte_products
+from learnpool.backends.cpu.recycling import aligned_empty
 from learnpool.backends.cpu.simd_bytes import LARGEST, STRIP
-from learnpool.backends.cpu.winograd import aligned_empty
 
 # With so many words in a sum, it stays within 32 bits.
 _MOST_TERMS = 16_000

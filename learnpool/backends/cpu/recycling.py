@@ -7,10 +7,18 @@ import weakref
 import numpy as np
 
 from learnpool.backends.base import Array
-from learnpool.backends.cpu.winograd import aligned_empty
 
 # The allocator keeps smaller blocks by itself, and larger ones are not those of a batch.
 _SMALLEST, _LARGEST = 1 << 18, 1 << 25
+# The floats in a cache line.
+_LINE = 16
+
+
+def aligned_empty(*shape: int) -> Array:
+    """Return float32 that starts on a cache line, so that no vector straddles two."""
+    size = math.prod(shape)
+    padded = np.empty(size + _LINE, np.float32)
+    return padded[-padded.ctypes.data // 4 % _LINE :][:size].reshape(shape)
 
 
 class Recycler:

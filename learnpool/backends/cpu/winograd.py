@@ -5,13 +5,13 @@ tile and a filter need 64 products a band where the nine patches need 324. The p
 2, -2, 1/2, -1/2 and infinity (Lavin and Gray 2016).
 """
 
-import math
 from typing import Any
 
 import numpy as np
 
 from learnpool.backends.base import Array
 from learnpool.backends.cpu.jit import inlined, kernel
+from learnpool.backends.cpu.recycling import aligned_empty
 from learnpool.backends.cpu.simd import load, store
 
 WIDTH = 16
@@ -32,13 +32,6 @@ def _evaluation(n_coefficients: int) -> Array:
 
 
 _TILE_TRANSFORM = np.kron(*2 * [np.linalg.inv(_evaluation(_SIDE))]).astype(np.float32)
-
-
-def aligned_empty(*shape: int) -> Array:
-    """Return float32 that starts on a cache line, so that no vector straddles two."""
-    size = math.prod(shape)
-    padded = np.empty(size + WIDTH, np.float32)
-    return padded[-padded.ctypes.data // 4 % WIDTH :][:size].reshape(shape)
 
 
 def transform_filters(filters: Array, size: int) -> Array:
