@@ -98,6 +98,13 @@ def time_training(encoder, X, y):
     return passes(fits, max(20, 20_000 // encoder.n_components), peers)
 
 
+def time_smooth_maximum(encoder, X, y):
+    def fit(pooling, n):
+        return ImageClassifier(encoder, classifier(n, pooling=pooling)).fit(X, y)
+
+    return passes({name: partial(fit, name) for name in ("sum", "smooth_max")}, 40, {})
+
+
 def time_mixing(encoder, X, y):
     width, codes, peers = encoder.n_components, as_bytes(encoder.transform(X)), {}
     # Without instructions for it, bfloat16 takes minutes.
@@ -115,8 +122,11 @@ def time_mixing(encoder, X, y):
 
 def main():
     cases = {"encoding": time_encoding, "training": time_training, "mixing": time_mixing}
+    cases["smooth"] = time_smooth_maximum
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--atoms", type=int, nargs="+", help="by default 200 and 1600; 256 to mix")
+    parser.add_argument(
+        "--atoms", type=int, nargs="+", help="by default 200 and 1600, or 256 to mix"
+    )
     parser.add_argument("--only", nargs="+", choices=cases, default=cases)
     parser.add_argument("--data", help="the folder of CIFAR-10")
     args = parser.parse_args()
@@ -124,7 +134,7 @@ def main():
     X, y = X[:N_IMAGES], y[:N_IMAGES].astype(np.int64)
     print(f"{torch.get_num_threads()} threads, PyTorch {torch.__version__}")
     for case in args.only:
-        for n_atoms in args.atoms or ([256] if case == "mixing" else [200, 1600]):
+        for n_atoms in args.atoms or {"mixing": [256], "smooth": [200]}.get(case, [200, 1600]):
             torch.compiler.reset()
             times = cases[case](PatchEncoder(n_atoms, n_patches=20_000, device="cpu").fit(X), X, y)
             peers = [seconds for name, seconds in times.items() if name.startswith("PyTorch")]
