@@ -125,7 +125,7 @@ def build(study):
     return f"""## With mixing and augmentation
 
 These models go past the paper's, and do not compare with the tables above. Seconds are those of the
-whole command with its report, on the [two cores](performance.md) of the benchmarks. "AVX-512" has
+whole command with its report, on two cores of an AMD EPYC (Zen 5). "AVX-512" has
 VNNI and bfloat16, and "AVX2" is the same processor with every library held to those instructions.
 The CNN is `benchmarks/cnn.py`: six convolutions, with Muon steps, shifts and mirrors. It is given
 twice the time of `fast`, and picks its width and passes to fill that.

@@ -19,7 +19,7 @@ from learnpool.errors import GpuUnavailableError, NetworkUnavailableError
 
 # Larger batches leave a processor's cache, and smaller ones leave a card idle.
 _BATCH_SIZES = {"cpu": 8, "cuda": 128}
-# Building a network takes several times as long as encoding an image. A card's memory is not kept.
+# Building a network takes several times as long as encoding an image.
 _built: WeakKeyDictionary[Any, tuple[Any, Any]] = WeakKeyDictionary()
 
 
@@ -192,13 +192,16 @@ class NetworkEncoder(ArrayEncoder):
         maps = torch.cat([resize(stage, self.map_shape_[:2], mode="area") for stage in stages], 1)
         return maps.permute(0, 2, 3, 1).contiguous()
 
+    def _network_on(self, device: str) -> Any:
+        if device != "cpu":  # A call gives the card's memory back.
+            return self.network().to(device)
+        if self not in _built or _built[self][0] is not self.weights_:
+            _built[self] = self.weights_, self.network()
+        return _built[self][1]
+
     def block_encoder(self, backend: Backend, images: Array) -> BlockEncoder:
         with _running(backend) as torch:
-            weights, network = _built.get(self, (None, None))
-            if weights is not self.weights_ or backend.name != "cpu":
-                network = self.network().to(backend.name)
-                _built.update({self: (self.weights_, network)} if backend.name == "cpu" else {})
-            resize = torch.nn.functional.interpolate
+            network, resize = self._network_on(backend.name), torch.nn.functional.interpolate
 
         def encode(images: Array) -> Array:
             pixels = self.pixel_scale_.apply(images.reshape(-1, *self.image_shape_), backend)
