@@ -54,7 +54,9 @@ def kmeans(X, y):
         return (pairwise_distances_argmin_min(seen["patches"], atoms)[1].astype(float) ** 2).mean()
 
     for n_atoms in (200, 1600):
-        encoder = PatchEncoder(n_atoms, dictionary=Watched(), n_patches=200_000, device="cpu")
+        encoder = PatchEncoder(
+            n_atoms, dictionary=Watched(max_steps=4), n_patches=200_000, device="cpu"
+        )
         target = inertia(encoder.set_params(random_state=0).fit(X).components_)
         start = np.random.default_rng(0).standard_normal(encoder.components_.shape)
         start = np.float32(start / np.linalg.norm(start, axis=1, keepdims=True))

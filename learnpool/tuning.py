@@ -132,8 +132,8 @@ UNBLURRED = 0.02
 
 # ---- k-means
 
-PATCHES_AN_ATOM, MOST_STEPS_A_ROUND = 30, 4
-"""In a step on fewer patches, atoms die. With more steps, each is mostly its fixed cost."""
+PATCHES_AN_ATOM = 30
+"""In a step on fewer patches, atoms die."""
 STEPS_REMEMBERED = 0.1
 """An atom averages about this share of the steps so far: it is quick at first, and then steady."""
 

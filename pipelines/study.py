@@ -45,8 +45,6 @@ or augmented unless its section says so. `a ± b` is the mean and standard devia
 seeds, or the runs that the section names; other cells are one run, with seed 0. Sampling alone
 moves an accuracy on 10,000 images by about 0.4. Another processor rounds differently, which moves
 it by up to 0.3, so a setting that two sections share may differ between them.
-Except for the ten seeds, the smooth maximum and calibration, these runs had k-means in whole
-rounds. Its atoms have the same inertia as today's, but a seed gives other ones.
 
 The scripts in [`pipelines/`](../pipelines/README.md) write this page. [Method](method.md) has the
 settings, and explains the results that fall short of the published ones.

@@ -74,12 +74,19 @@ class _Iterative(Dictionary):
         check_count("n_iter", self.n_iter)
 
 
+@dataclass(frozen=True)
 class KMeans(_Iterative):
     """Lloyd's algorithm. An atom that loses all its patches restarts as a random patch.
 
-    Where patches are plenty, a round is up to four steps, each on a sixteenth of them. That lowers
-    the inertia as much as a whole round does.
+    Where patches are plenty, a round is up to ``max_steps`` steps on parts of them. Four reach the
+    same inertia in half the time or less, but cost about 0.2 points on CIFAR-10.
     """
+
+    max_steps: int = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count("max_steps", self.max_steps)
 
     def learn(
         self, backend: Backend, patches: Array, n_atoms: int, rng: np.random.Generator
@@ -105,7 +112,7 @@ class KMeans(_Iterative):
         # of a whitened sample to the few that lie near the origin.
         atoms = whole(_random_directions(backend, patches, n, rng))
         plenty = math.isqrt(len(patches) // (tuning.PATCHES_AN_ATOM * n))
-        n_steps, sums, counts = min(max(plenty, 1), tuning.MOST_STEPS_A_ROUND), 0.0, 0.0
+        n_steps, sums, counts = min(max(plenty, 1), int(self.max_steps)), 0.0, 0.0
         n_parts = n_steps**2
         for step in range(self.n_iter * n_steps):
             part = backend.asarray(patches[step % n_parts :: n_parts])

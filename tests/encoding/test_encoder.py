@@ -48,10 +48,11 @@ def test_whitening_is_regularised_zca(device, photos):
     assert_allclose(encoder.whitening_, vectors / np.sqrt(values + 0.1) @ vectors.T, atol=1e-3)
 
 
-def test_kmeans_is_as_tight_as_scikit_learns(backend, photos):
+@pytest.mark.parametrize("steps", [1, 4])
+def test_kmeans_is_as_tight_as_scikit_learns(backend, photos, steps):
     white = reference.white_patches(PatchEncoder(2).fit(photos), photos).reshape(-1, 108)[::10]
     patches = backend.asarray(white, np.float32)
-    atoms = to_numpy(KMeans().learn(backend, patches, 16, np.random.default_rng(0)))
+    atoms = to_numpy(KMeans(12, steps).learn(backend, patches, 16, np.random.default_rng(0)))
     inertia = ((white[:, None] - atoms) ** 2).sum(2).min(1).sum()
     assert inertia < 1.02 * ReferenceKMeans(16, random_state=0).fit(white).inertia_
 
@@ -60,7 +61,9 @@ def test_kmeans_on_parts_sees_all_of_an_ordered_sample(backend):
     rng = np.random.default_rng(0)
     centres = 9 * np.array([[1, 0], [-1, 0]])
     patches = np.repeat(centres, [4000, 400], axis=0) + rng.normal(size=(4400, 2))
-    atoms = to_numpy(KMeans().learn(backend, backend.asarray(patches, np.float32), 2, rng))
+    atoms = to_numpy(
+        KMeans(max_steps=4).learn(backend, backend.asarray(patches, np.float32), 2, rng)
+    )
     assert_allclose(atoms[np.argsort(-atoms[:, 0])], centres, atol=0.2)
 
 
