@@ -46,7 +46,7 @@ def _font() -> Any:
 def evidence_picture(image: Array, found: Sequence[Evidence]) -> Image.Image:
     """Return a titled ``overlay`` for each label, in a fraction of the time that a figure takes."""
     shape = np.array(image.shape[1::-1])
-    size = np.ceil(shape * _PANEL / shape.prod() ** 0.5).clip(1, 2 * _PANEL).astype(int)
+    size = np.ceil(shape * _PANEL / max(shape.prod() ** 0.5, shape.max() / 2)).astype(int)
     pitch, n_columns = (
         np.add(np.maximum(size, (_LONGEST_TITLE, 0)), (_GAP, _TITLE)),
         min(len(found), 3),

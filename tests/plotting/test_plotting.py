@@ -221,6 +221,9 @@ def test_a_picture_of_evidence_is_red_for_and_blue_against(shape):
     assert (left, right) == ([191, 0, 0], [0, 0, 191])
     assert page[:24].min() < 100
     assert page.size < 3 * 1200**2
+    red = (page == left).all(axis=2)
+    height, width = red.any(axis=1).sum(), red.any(axis=0).sum()
+    assert height / width == pytest.approx(shape[0] / shape[1], rel=0.05)
 
 
 def test_classes_without_images_have_no_panel(digits, digits_model):
